@@ -1,0 +1,48 @@
+# The front door. Everything that it installs or builds goes into build/.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PYTHON ?= python3
+
+DEPS := build/deps
+INSTALLER := $(DEPS)/installer/bin/python tools/deps.py
+CMAKE := $(DEPS)/build/bin/cmake
+
+.PHONY: build serve test lint format deps lock clean configure
+
+build: configure
+	$(CMAKE) --build build --target octavo
+
+serve: build
+	build/bin/octavo serve $(MODEL) $(ARGS)
+
+test: configure $(DEPS)/test.done
+	$(CMAKE) --build build
+	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
+	$(DEPS)/test/bin/python -m pytest $(ARGS)
+
+lint: configure $(DEPS)/lint.done
+	$(DEPS)/lint/bin/python tools/lint.py
+
+format: $(DEPS)/lint.done
+	$(DEPS)/lint/bin/python tools/lint.py --format
+
+deps: $(DEPS)/build.done
+
+configure: deps
+	$(CMAKE) --preset release --log-level=WARNING $(CMAKE_ARGS)
+
+lock: $(DEPS)/installer.done
+	for environment in build test lint; do $(INSTALLER) lock $$environment || exit; done
+
+clean:
+	rm -rf build
+
+$(DEPS)/installer.done: deps/bootstrap.txt
+	$(PYTHON) -m venv --clear $(DEPS)/installer
+	$(DEPS)/installer/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	touch $@
+
+.SECONDEXPANSION:
+$(DEPS)/%.done: deps/%.txt $$(wildcard deps/%.*.lock) | $(DEPS)/installer.done
+	$(INSTALLER) install $* $(DEPS)/$*
+	touch $@

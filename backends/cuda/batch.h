@@ -1,0 +1,34 @@
+// A step's rows as kernels see them. The arrays are on the device at fixed addresses, so that a
+// captured graph serves any step. The first kernel of a step fills them from the slots' lengths.
+
+#pragma once
+
+#include <cstdint>
+
+namespace octavo::cuda {
+
+struct BatchSpan {
+  int32_t slot;
+  int32_t first_row;
+  int32_t token_count;
+  int32_t first_position;
+};
+
+struct BatchRow {
+  int32_t slot;  // -1 for a row that only pads the step to a graph's size.
+  int32_t position;
+};
+
+struct Batch {
+  const int32_t* span_count;
+  const BatchSpan* spans;
+  const BatchRow* rows;
+  // The page of `position` is page_tables[(group * slots + slot) * pages_per_slot + position / page_size].
+  // Entries past a sequence's end are stale, but name pages that exist.
+  const int32_t* page_tables;
+  int32_t slots;
+  int32_t pages_per_slot;
+  int32_t page_size;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,364 @@
+/* The interface between Octavo and a back end: a shared library that runs programs on one kind of
+ * device. The library exports one symbol, `octavo_backend`.
+ *
+ * - A struct that begins with `size` may grow at its end; its writer sets `size` to its sizeof.
+ *   The others never change within one OCTAVO_BACKEND_VERSION.
+ * - Pointers that the core passes are valid during the call only.
+ * - Calls on one device never overlap, but may come from different threads.
+ * - No exception crosses: a function that can fail returns a status and fills in `error`.
+ *
+ * The rule: a row's bits depend only on its sequence's tokens, the weights, the program and the
+ * device. They do not depend on the other rows of a step, on how the sequence was cut into spans,
+ * or on which slot and pages it was given. */
+
+#ifndef OCTAVO_BACKEND_H
+#define OCTAVO_BACKEND_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OCTAVO_BACKEND_VERSION 1
+
+/* An absent value, weight or token. */
+#define OCTAVO_NONE (-1)
+
+typedef enum OctavoStatus {
+  OCTAVO_OK = 0,
+  OCTAVO_UNAVAILABLE = 1,   /* No such device, driver or library on this machine. */
+  OCTAVO_UNSUPPORTED = 2,   /* The program needs something that the back end lacks. */
+  OCTAVO_OUT_OF_MEMORY = 3,
+  OCTAVO_FAILED = 4         /* The device failed. Only `unload` and `close` may follow. */
+} OctavoStatus;
+
+typedef struct OctavoError {
+  char message[512]; /* One line that names the cause, ended by a zero. */
+} OctavoError;
+
+typedef enum OctavoDType { OCTAVO_F32 = 0, OCTAVO_F16 = 1, OCTAVO_BF16 = 2 } OctavoDType;
+
+/* ---- Devices ---- */
+
+typedef struct OctavoDeviceOptions {
+  size_t size;
+  int32_t index;   /* Which of the back end's devices. */
+  int32_t threads; /* Host threads to compute with; 0 leaves it to the back end. */
+} OctavoDeviceOptions;
+
+typedef struct OctavoDeviceInfo {
+  size_t size;
+  char name[128];            /* For the log, with the instruction set where there is a choice. */
+  uint64_t total_bytes;      /* The memory that this process could have, used or not. */
+  uint64_t free_bytes;       /* What it can allocate now. */
+  uint32_t dtypes;           /* Bit `1 << t` is set for each OctavoDType that a program may have. */
+  int32_t page_size;         /* Tokens in a cache page, unless the user asks otherwise. */
+  int32_t max_steps_in_flight; /* 2, or 1 for a device that needs exact lengths on the host. */
+  uint8_t is_host;           /* Its memory is the host's, shared with other programs. */
+  uint8_t f32_values;        /* It wants values in F32 whatever the program's dtype. */
+  uint8_t keeps_rule;
+} OctavoDeviceInfo;
+
+/* ---- Programs ----
+ * A flat list of ops over values and weights, which ops name by index. Only row counts vary. */
+
+typedef enum OctavoRows {
+  OCTAVO_ROWS_TOKENS = 0, /* One row for each token of the step, span after span. */
+  OCTAVO_ROWS_OUTPUTS = 1 /* One for each of the last `output_count` tokens of each span. */
+} OctavoRows;
+
+/* A value's bytes are reused no sooner than this many ops after its last reader, so that a back
+ * end may fuse neighbouring ops and keep the planned offsets. */
+#define OCTAVO_FUSION_WINDOW 3
+
+/* A row-major matrix without padding, written by exactly one op. */
+typedef struct OctavoValue {
+  OctavoRows rows;
+  OctavoDType dtype;
+  int32_t width;
+  uint64_t offset; /* In the arena; a multiple of 256. */
+} OctavoValue;
+
+/* A constant matrix. A vector has one row. How it is stored is the back end's business. */
+typedef struct OctavoWeight {
+  const char* name;
+  OctavoDType dtype;
+  int32_t rows;
+  int32_t columns;
+} OctavoWeight;
+
+/* out = table[token]. The table may also be a linear's weight. */
+typedef struct OctavoEmbed {
+  int32_t out, table;
+} OctavoEmbed;
+
+/* out = in + table[position + offset]. */
+typedef struct OctavoAddPositions {
+  int32_t in, out, table, offset;
+} OctavoAddPositions;
+
+typedef enum OctavoNormKind { OCTAVO_NORM_RMS = 0, OCTAVO_NORM_LAYER = 1 } OctavoNormKind;
+
+/* sum = in + residual, rounded to sum's dtype; out = normalise(sum) * weight + bias.
+ * `residual` and `sum` are absent together, and then `in` is normalised. `bias` is optional. */
+typedef struct OctavoNorm {
+  int32_t in, residual, sum, out, weight, bias;
+  OctavoNormKind kind;
+  float epsilon;
+} OctavoNorm;
+
+/* out = in * transpose(weight) + bias, accumulated in F32. `bias` is optional. */
+typedef struct OctavoLinear {
+  int32_t in, out, weight, bias;
+} OctavoLinear;
+
+typedef enum OctavoActivationKind {
+  OCTAVO_SILU = 0,
+  OCTAVO_GELU = 1,
+  OCTAVO_GELU_TANH = 2,
+  OCTAVO_RELU = 3
+} OctavoActivationKind;
+
+/* out = f(in); or, if gated, f(first half of in) * (second half of in). */
+typedef struct OctavoActivation {
+  int32_t in, out;
+  OctavoActivationKind kind;
+  uint8_t gated;
+} OctavoActivation;
+
+/* Layers of a group share one page table. A page holds `page_size` tokens of each of them, and
+ * any page can serve any group. */
+typedef struct OctavoCacheLayer {
+  int32_t group, layer;
+} OctavoCacheLayer;
+
+/* `in` holds the query, key and value heads side by side. Each query and key head is
+ * RMS-normalised if there are norm weights, and then rotated if there are frequencies: with n of
+ * them, the pair (x[i], x[i + n]) turns by the F32 product position * frequencies[i], its cosine
+ * and sine multiplied by `rope_scale`. Queries go to `out`, keys and values to the cache. */
+typedef struct OctavoRopeStore {
+  int32_t in, out, query_norm, key_norm, frequencies;
+  int32_t heads;
+  OctavoCacheLayer cache;
+  float norm_epsilon, rope_scale;
+} OctavoRopeStore;
+
+/* Causal softmax(scale * q . k) v over the cache. Head h reads KV head h / (heads / kv_heads). */
+typedef struct OctavoAttention {
+  int32_t in, out;
+  int32_t heads;
+  OctavoCacheLayer cache;
+  float scale;
+} OctavoAttention;
+
+/* Copies the output rows out of the token rows. */
+typedef struct OctavoSelect {
+  int32_t in, out;
+} OctavoSelect;
+
+typedef enum OctavoOpKind {
+  OCTAVO_OP_EMBED = 0,
+  OCTAVO_OP_ADD_POSITIONS = 1,
+  OCTAVO_OP_NORM = 2,
+  OCTAVO_OP_LINEAR = 3,
+  OCTAVO_OP_ACTIVATION = 4,
+  OCTAVO_OP_ROPE_STORE = 5,
+  OCTAVO_OP_ATTENTION = 6,
+  OCTAVO_OP_SELECT = 7
+} OctavoOpKind;
+
+typedef struct OctavoOp {
+  size_t size;
+  OctavoOpKind kind;
+  union {
+    OctavoEmbed embed;
+    OctavoAddPositions add_positions;
+    OctavoNorm norm;
+    OctavoLinear linear;
+    OctavoActivation activation;
+    OctavoRopeStore rope_store;
+    OctavoAttention attention;
+    OctavoSelect select;
+  };
+} OctavoOp;
+
+/* The keys and values of one group of layers. */
+typedef struct OctavoCacheGroup {
+  int32_t layers, kv_heads, head_dim;
+} OctavoCacheGroup;
+
+/* What no step exceeds. */
+typedef struct OctavoLimits {
+  int32_t slots;       /* Sequences on the device at once. */
+  int32_t tokens;      /* Token rows in a step. */
+  int32_t outputs;     /* Output rows in a step. */
+  int32_t positions;   /* Tokens in a sequence. */
+  int32_t page_size;   /* Tokens in a page. */
+  int32_t top_logprobs;
+} OctavoLimits;
+
+typedef struct OctavoProgram {
+  size_t size;
+  OctavoDType dtype; /* Of the cache, and of all weights but `frequencies`, which are F32. */
+  OctavoLimits limits;
+  int32_t op_count, value_count, weight_count, cache_group_count;
+  const OctavoOp* const* ops;
+  const OctavoValue* values;
+  const OctavoWeight* weights;
+  const OctavoCacheGroup* cache_groups;
+  uint64_t arena_bytes;
+  /* The value that `sample` reads: output rows, written by a linear. It alone is always F32; the
+   * other values have the program's dtype, or F32 if the device asks for `f32_values`. */
+  int32_t logits;
+  /* Writes rows of a weight to host memory, in the weight's dtype. It cannot fail, and many
+   * threads may call it at once during `load`. */
+  void (*read_weight)(void* reader, int32_t weight, int32_t first_row, int32_t row_count, void* out);
+  void* reader;
+} OctavoProgram;
+
+/* ---- Steps ----
+ * A running sequence has a slot on the device: its length, its page tables, its sampling settings
+ * and counts, and the last token drawn for it. */
+
+typedef struct OctavoBias {
+  int32_t token;
+  float bias;
+} OctavoBias;
+
+/* How a slot draws the token at position p from the logits x of position p - 1, in this order:
+ *  1. x += bias; while p < suppress_until, x = -inf for the suppressed tokens.
+ *  2. For tokens in the prompt or drawn so far, x is divided by repetition_penalty if positive,
+ *     and multiplied otherwise. For a token drawn c > 0 times,
+ *     x -= frequency_penalty * c + presence_penalty.
+ *  3. At temperature 0 the largest x wins. Otherwise x /= temperature, and tokens are ranked by x.
+ *  4. min_p keeps those with exp(x - max x) >= min_p; of these, top_k keeps the first k; of these,
+ *     top_p keeps the fewest first ones that hold top_p of what probability is left.
+ *  5. The largest x - log(-log1p(-u)) wins, with u = min((bits + 0.5) / 2^32, 1 - 2^-24), where
+ *     bits = mix(mix(noise_key + p * G) + token * G) >> 32 in 64-bit arithmetic, G is
+ *     0x9E3779B97F4A7C15, and mix is SplitMix64's output function.
+ * Ties go to the lowest id everywhere. A NaN counts as -inf, and the result is always a token. */
+typedef struct OctavoSampling {
+  float temperature;
+  float min_p;   /* 0 keeps all. */
+  int32_t top_k; /* 0 keeps all. */
+  float top_p;   /* 1 keeps all. */
+  float repetition_penalty, frequency_penalty, presence_penalty;
+  int32_t suppress_until;
+  uint64_t noise_key;
+} OctavoSampling;
+
+/* Gives a slot to a sequence, forgetting whatever the slot held. */
+typedef struct OctavoAdmission {
+  int32_t slot;
+  int32_t length; /* Tokens that are in its pages already. */
+  OctavoSampling sampling;
+  int32_t bias_count, suppressed_count; /* Each list names a token once at most. */
+  const OctavoBias* biases;
+  const int32_t* suppressed;
+  /* For the penalties, and empty without them: the prompt, and then the tokens drawn so far. */
+  int32_t history_count, prompt_count;
+  const int32_t* history;
+} OctavoAdmission;
+
+/* Positions from index * page_size of the slot's sequence now live in `page`. A new page holds
+ * anything, NaNs included. */
+typedef struct OctavoPageUpdate {
+  int32_t slot, group, index, page;
+} OctavoPageUpdate;
+
+/* Appends tokens to a slot's sequence, at the length that the device holds for it. A slot has at
+ * most one span in a step. */
+typedef struct OctavoSpan {
+  int32_t slot;
+  int32_t token_count;  /* At least 1. */
+  int32_t output_count; /* How many of its last tokens need logits. */
+  int32_t length_bound; /* At least the slot's length after the span, for sizing work. */
+} OctavoSpan;
+
+/* Applied in the order of its fields. A span may read pages that another span of the same step
+ * writes, since each op finishes for all rows before the next starts. */
+typedef struct OctavoStep {
+  size_t size;
+  int32_t admission_count, page_update_count, span_count, token_count;
+  const OctavoAdmission* admissions;
+  const OctavoPageUpdate* page_updates; /* No entry of a table is named twice. */
+  const OctavoSpan* spans;              /* At least one. */
+  const int32_t* tokens; /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
+} OctavoStep;
+
+/* What to do with one output row. Only a span's last row may draw. */
+typedef struct OctavoQuery {
+  int32_t token;        /* The token to score, or OCTAVO_NONE to draw one. */
+  int32_t top_logprobs; /* How many of the likeliest tokens to list; OCTAVO_NONE for no logprobs. */
+} OctavoQuery;
+
+typedef struct OctavoQueries {
+  size_t size;
+  int32_t count; /* The step's output rows; may be 0. */
+  const OctavoQuery* rows;
+} OctavoQueries;
+
+/* Logprobs are the log-softmax of the raw logits, before any of OctavoSampling. */
+typedef struct OctavoLogprob {
+  int32_t token;
+  float logprob;
+} OctavoLogprob;
+
+typedef struct OctavoAnswer {
+  int32_t token; /* As drawn or given. The other fields are set if logprobs were asked for. */
+  float logprob;
+  int32_t rank; /* 1 + how many tokens have a larger logit, or an equal one and a lower id. */
+} OctavoAnswer;
+
+/* Host memory of the back end's, valid until the next call on the model. */
+typedef struct OctavoAnswers {
+  size_t size;
+  int32_t count;
+  const OctavoAnswer* rows;
+  const OctavoLogprob* top; /* Row r's list, best first, starts at r * limits.top_logprobs. */
+} OctavoAnswers;
+
+/* ---- The table ---- */
+
+typedef struct OctavoDevice OctavoDevice;
+typedef struct OctavoModel OctavoModel;
+
+typedef struct OctavoBackend {
+  size_t size;
+  int32_t version; /* OCTAVO_BACKEND_VERSION */
+
+  OctavoStatus (*open)(const OctavoDeviceOptions* options, OctavoDevice** device, OctavoError* error);
+  OctavoStatus (*describe)(OctavoDevice* device, OctavoDeviceInfo* info, OctavoError* error);
+  void (*close)(OctavoDevice* device);
+
+  /* Takes the weights, and all the memory that steps will need but for the cache. What it cannot
+   * run, it names with OCTAVO_UNSUPPORTED before reading any weight. */
+  OctavoStatus (*load)(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model,
+                       OctavoError* error);
+  uint64_t (*page_bytes)(const OctavoModel* model);
+  /* Called once, before the first step. Pages are numbered from 0. */
+  OctavoStatus (*allocate_cache)(OctavoModel* model, int32_t pages, OctavoError* error);
+  /* Steps may still be in flight. */
+  void (*unload)(OctavoModel* model);
+
+  /* A step is one `forward` and then one `sample`, neither of which waits for the device. Steps
+   * run in order. `wait` blocks until the oldest step in flight is done, and retires it. */
+  OctavoStatus (*forward)(OctavoModel* model, const OctavoStep* step, OctavoError* error);
+  OctavoStatus (*sample)(OctavoModel* model, const OctavoQueries* queries, OctavoError* error);
+  OctavoStatus (*wait)(OctavoModel* model, OctavoAnswers* answers, OctavoError* error);
+
+  /* For tests, with no step in flight: the first rows of a value as the last step left them,
+   * converted to F32. Only a value that no op reads, or the logits, is sure to be intact. */
+  OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out,
+                             OctavoError* error);
+} OctavoBackend;
+
+__attribute__((visibility("default"))) const OctavoBackend* octavo_backend(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,27 @@
+# The layers, lowest first. tests/python/test_layout.py checks that includes follow these links.
+
+add_library(octavo_headers INTERFACE)
+target_include_directories(octavo_headers INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+
+octavo_library(base octavo_headers deps::fmt deps::crypto)
+octavo_library(text/tokenizer octavo_base deps::pcre2 deps::utf8proc)
+octavo_library(text/jinja octavo_base deps::utf8proc)
+octavo_library(text octavo_text_tokenizer octavo_text_jinja)
+octavo_library(checkpoint octavo_base)
+octavo_library(checkpoint/hub octavo_checkpoint deps::ssl)
+octavo_library(program octavo_checkpoint)
+octavo_library(models octavo_program)
+octavo_library(step octavo_base)
+octavo_library(cache octavo_step)
+octavo_library(schedule octavo_cache)
+octavo_library(worker octavo_models octavo_step ${CMAKE_DL_LIBS})
+octavo_library(engine octavo_schedule octavo_worker octavo_text octavo_checkpoint_hub)
+octavo_library(server octavo_engine)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cpp)
+  octavo_sources(cli_sources cli)
+  add_executable(octavo ${cli_sources})
+  target_link_libraries(octavo PRIVATE octavo_server)
+  target_compile_definitions(octavo PRIVATE OCTAVO_VERSION="${PROJECT_VERSION}")
+  add_dependencies(octavo backends)
+endif()

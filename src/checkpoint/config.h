@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json_fwd.h"
+
+namespace octavo {
+
+// Typed reading of config.json and its like. A null counts as absent. A missing or mistyped field
+// throws LoadError naming the file, the field and the value.
+//
+// T is bool, int, double, std::string, std::vector<int> or std::vector<std::string>. A lone value
+// reads as a list of one, and 4096.0 reads as an int.
+class Config {
+ public:
+  static Config load(const std::filesystem::path& file);
+  // `origin` names the text in errors.
+  static Config parse(std::string_view text, std::string origin);
+
+  template <typename T>
+  std::optional<T> find(std::string_view key) const;
+  template <typename T>
+  T get(std::string_view key) const;
+  template <typename T>
+  T get(std::string_view key, T fallback) const {
+    return find<T>(key).value_or(std::move(fallback));
+  }
+  // An int that must be at least 1.
+  int size(std::string_view key, std::optional<int> fallback = std::nullopt) const;
+
+  bool has(std::string_view key) const;
+  std::optional<Config> child(std::string_view key) const;
+
+  // Throws LoadError: "<file>: <key> is <its value>: <reason>".
+  [[noreturn]] void refuse(std::string_view key, std::string_view reason) const;
+
+ private:
+  Config(std::shared_ptr<const Json> object, std::string origin, std::string prefix);
+
+  std::shared_ptr<const Json> object_;
+  std::string origin_;
+  std::string prefix_;  // The keys that lead to a child, as in "rope_scaling.".
+};
+
+}  // namespace octavo

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace octavo {
+
+struct HubRequest {
+  std::string model;     // A folder, or an id such as "openai-community/gpt2".
+  std::string revision;  // A branch, tag or commit; empty for main.
+  bool weights = true;
+  bool tokenizer = true;
+};
+
+// The folder that holds the model's files, downloaded if need be into the cache that the Hugging
+// Face libraries use, under the same HF_* variables. Throws LoadError.
+std::filesystem::path locate_model(const HubRequest& request);
+
+}  // namespace octavo

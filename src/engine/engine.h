@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/generation.h"
+#include "engine/options.h"
+#include "engine/request.h"
+
+namespace octavo {
+
+class Tokenizer;
+
+struct ModelInfo {
+  std::filesystem::path folder;
+  std::string device;
+  std::string dtype;
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_logprobs = 0;
+  std::vector<TokenId> eos_tokens;
+  // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
+  SamplingParams sampling_defaults;
+};
+
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  int pages_in_use = 0;
+  int pages = 0;
+  uint64_t steps = 0;
+  uint64_t preemptions = 0;
+};
+
+// A loaded model and the thread that runs it. Every method may be called from any thread.
+class Engine {
+ public:
+  // Throws InvalidArgument, LoadError or DeviceError.
+  explicit Engine(const EngineOptions& options);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  const ModelInfo& info() const;
+  // Null with skip_tokenizer_init.
+  const Tokenizer* tokenizer() const;
+
+  // Starts all of the requests, in one step if they fit; or none, throwing InvalidArgument, or
+  // DeviceError if the engine has failed.
+  //
+  // `on_ready(i)` is called when something arrives for request i and all before it had been
+  // polled. It runs on the engine's thread, perhaps before `submit` returns, so it must only wake
+  // the caller. It is never called once that Generation is destroyed.
+  std::vector<Generation> submit(std::vector<Request> requests, const std::function<void(size_t)>& on_ready = {});
+
+  EngineStats stats() const;
+  // Why the engine has stopped, if it has.
+  std::optional<std::string> failure() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace octavo

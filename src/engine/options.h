@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace octavo {
+
+// Each field is the flag of the same name. What is unset comes from the model and the device.
+struct EngineOptions {
+  std::string model;
+  std::string revision;
+  std::string device = "auto";
+  std::string dtype = "auto";
+  std::string load_format = "auto";
+  bool skip_tokenizer_init = false;
+  std::optional<int> max_model_len;
+  std::optional<int> max_num_seqs;
+  std::optional<int> max_num_batched_tokens;
+  std::optional<int> block_size;
+  double gpu_memory_utilization = 0.92;
+  std::optional<uint64_t> kv_cache_memory_bytes;
+  std::optional<int> num_gpu_blocks_override;
+  bool enable_prefix_caching = true;
+  int max_logprobs = 20;
+};
+
+}  // namespace octavo

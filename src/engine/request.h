@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+
+namespace octavo {
+
+// vLLM's names and meanings. Start from ModelInfo::sampling_defaults.
+struct SamplingParams {
+  int n = 1;
+  double temperature = 1;
+  int top_k = 0;  // 0 and -1 keep all.
+  double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;
+  double frequency_penalty = 0;
+  double presence_penalty = 0;
+  std::map<TokenId, double> logit_bias;
+  std::optional<uint64_t> seed;
+
+  // Unset, the rest of the context. 0 generates nothing, but still scores the prompt if asked.
+  std::optional<int> max_tokens;
+  int min_tokens = 0;
+  bool ignore_eos = false;
+  std::vector<TokenId> stop_token_ids;
+  std::vector<std::string> stop;
+  bool include_stop_str_in_output = false;
+  bool skip_special_tokens = true;
+
+  // If set, tokens come with their logprob, and with this many of the likeliest ones.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+};
+
+struct Request {
+  std::vector<TokenId> prompt;
+  SamplingParams params;
+};
+
+}  // namespace octavo

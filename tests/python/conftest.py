@@ -1,0 +1,40 @@
+"""Fixtures that all the Python tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+
+
+def program(name):
+    """A program of the build under test, which OCTAVO_BUILD may name."""
+    return Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve() / "bin" / name
+
+
+def download(model):
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "merges.txt", "model.safetensors"]
+    return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+@pytest.fixture(scope="session")
+def chat_model():
+    return download(CHAT_MODEL)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return download(GPT2)
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """Real configs, tokenizers and templates, which are not ours to ship."""
+    if "OCTAVO_TEST_DATA" not in os.environ:
+        pytest.skip("OCTAVO_TEST_DATA does not name a folder of real configs, tokenizers and templates")
+    return Path(os.environ["OCTAVO_TEST_DATA"])

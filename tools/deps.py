@@ -1,0 +1,81 @@
+"""Installs the locked dependencies into the build folder, or locks them anew.
+
+    deps.py install ENVIRONMENT PREFIX
+    deps.py lock ENVIRONMENT
+
+An environment is a list of conda-forge packages in deps/ENVIRONMENT.txt. Its lock names each
+archive and its SHA-256. Neither root nor conda is needed: py-rattler does the work.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import BuildString, Channel, PackageRecord, RepoDataRecord, Subdir, VirtualPackage, install, solve
+
+DEPS = Path(__file__).resolve().parent.parent / "deps"
+CHANNEL = Channel("conda-forge")
+
+
+def entries(path: Path) -> list[str]:
+    lines = (line.strip() for line in path.read_text().splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def lock_path(environment: str) -> Path:
+    return DEPS / f"{environment}.{Subdir.current()}.lock"
+
+
+async def resolve(environment: str) -> list[RepoDataRecord]:
+    """The newest packages that satisfy the list, for a machine without a GPU."""
+    machine = [package for package in VirtualPackage.detect() if "cuda" not in str(package).lower()]
+    return await solve([CHANNEL], entries(DEPS / f"{environment}.txt"), virtual_packages=machine)
+
+
+def to_lock_line(record: RepoDataRecord) -> str:
+    assert record.sha256 is not None
+    kind = "python" if record.noarch.python else "files"
+    return f"{record.subdir}/{record.file_name} {kind} {record.sha256.hex()}"
+
+
+def from_lock_line(line: str) -> RepoDataRecord:
+    path, kind, sha256 = line.split()
+    subdir, file_name = path.split("/")
+    name, version, build = file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+    noarch = "python" if kind == "python" else None
+    package = PackageRecord(name, version, BuildString(build), 0, subdir, noarch=noarch, sha256=bytes.fromhex(sha256))
+    return RepoDataRecord(package, file_name, f"{CHANNEL.base_url}{path}", CHANNEL.base_url)
+
+
+async def lock(environment: str) -> None:
+    lines = sorted(map(to_lock_line, await resolve(environment)))
+    header = f"# Written by `make lock` from {environment}.txt: archive, how it is installed, SHA-256."
+    lock_path(environment).write_text("\n".join([header, *lines, ""]))
+
+
+async def install_into(environment: str, prefix: Path) -> None:
+    if lock_path(environment).exists():
+        records = [from_lock_line(line) for line in entries(lock_path(environment))]
+    else:
+        print(f"No lock for {Subdir.current()}: taking the newest that deps/{environment}.txt allows.")
+        records = await resolve(environment)
+    print(f"Installing {len(records)} packages into {prefix}", flush=True)
+    await install(records, prefix.resolve(), show_progress=sys.stderr.isatty())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("lock").add_argument("environment")
+    installing = commands.add_parser("install")
+    installing.add_argument("environment")
+    installing.add_argument("prefix", type=Path)
+    args = parser.parse_args()
+    asyncio.run(lock(args.environment) if args.command == "lock" else install_into(args.environment, args.prefix))
+
+
+if __name__ == "__main__":
+    main()
