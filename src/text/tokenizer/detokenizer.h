@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "text/tokenizer/tokenizer.h"
+
+namespace octavo {
+
+// Decodes one sequence a token at a time, in constant time for each. The tokenizer must outlive it.
+class Detokenizer {
+ public:
+  // The prompt adds no text. It decides only whether the output is the start of one, where some
+  // tokenizers strip a space.
+  Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens);
+
+  // The new text, always valid UTF-8: an incomplete character is held back.
+  std::string push(TokenId token);
+
+  // U+FFFD for what was held back.
+  std::string finish();
+
+ private:
+  const tokenizer::Pipeline* pipeline_;
+  bool skip_special_tokens_;
+  bool at_start_ = true;
+  std::string held_;
+};
+
+}  // namespace octavo
