@@ -1,0 +1,40 @@
+#include "cuda/support/tensor_map.h"
+
+#include <array>
+#include <string>
+
+#include "cuda/support/runtime.h"
+
+namespace octavo::cuda {
+namespace {
+
+decltype(&cuTensorMapEncodeTiled) find_encoder() {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, nullptr),
+        "find cuTensorMapEncodeTiled");
+  if (function == nullptr) throw backend::Failure(OCTAVO_FAILED, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
+  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+}
+
+}  // namespace
+
+CUtensorMap tensor_map(const void* data, std::span<const uint64_t> extents, std::span<const uint64_t> stride_bytes,
+                       std::span<const uint32_t> box) {
+  static const auto encode = find_encoder();
+  constexpr std::array<uint32_t, 5> kEveryElement = {1, 1, 1, 1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(), const_cast<void*>(data), extents.data(),
+             stride_bytes.data(), box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    throw backend::Failure(OCTAVO_FAILED, "CUDA could not describe a tensor: error " + std::to_string(status));
+  }
+  return map;
+}
+
+CUtensorMap matrix_map(const void* data, uint64_t rows, uint64_t columns, uint32_t box_rows) {
+  return tensor_map(data, std::array{columns, rows}, std::array{columns * 2}, std::array{64U, box_rows});
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,21 @@
+// Descriptors for Hopper's copy engine, over 16-bit elements.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <span>
+
+namespace octavo::cuda {
+
+// Dimensions go from the innermost out, and `stride_bytes` leaves out the innermost. A box's innermost extent is 64
+// elements: it lands in shared memory as 128-byte rows, with the 16-byte piece i of row r at place i ^ (r % 8). What
+// lies outside the tensor reads as zero.
+CUtensorMap tensor_map(const void* data, std::span<const uint64_t> extents, std::span<const uint64_t> stride_bytes,
+                       std::span<const uint32_t> box);
+
+// A row-major matrix without padding, in boxes of `box_rows` x 64.
+CUtensorMap matrix_map(const void* data, uint64_t rows, uint64_t columns, uint32_t box_rows);
+
+}  // namespace octavo::cuda
