@@ -1,0 +1,247 @@
+#include "cli/bench.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cmath>
+#include <condition_variable>
+#include <fstream>
+#include <iostream>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <random>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "engine/engine.h"
+
+namespace octavo {
+namespace {
+
+struct Batch {
+  int prompts = 0;
+  int input_len = 0;
+  int output_len = 0;
+};
+
+// In seconds.
+struct Timing {
+  double total = 0;
+  double first_token = 0;             // Until every sequence has one.
+  std::optional<double> decode_step;  // Unset if the sequences never all decoded together.
+};
+
+// Times a batch from its submission.
+class Stopwatch {
+ public:
+  explicit Stopwatch(size_t sequences) : tokens_(sequences), unstarted_(sequences), unfinished_(sequences) {}
+
+  void record(size_t sequence, const ChoiceDelta& delta) {
+    timing_.total = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    const bool first = tokens_[sequence] == 0 && !delta.tokens.empty();
+    tokens_[sequence] += delta.tokens.size();
+    if (first && --unstarted_ == 0) {
+      timing_.first_token = timing_.total;
+      pacer_ = sequence;
+      pacer_start_ = tokens_[sequence];
+    } else if (sequence == pacer_ && unfinished_ == tokens_.size() && !delta.tokens.empty()) {
+      timing_.decode_step =
+          (timing_.total - timing_.first_token) / static_cast<double>(tokens_[sequence] - pacer_start_);
+    }
+    if (delta.finish) --unfinished_;
+  }
+
+  bool finished() const { return unfinished_ == 0; }
+  const Timing& timing() const { return timing_; }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::vector<size_t> tokens_;
+  size_t unstarted_;
+  size_t unfinished_;
+  // The last sequence to start. Both ends of the decoding stretch are read from it, so the order in
+  // which a step's tokens are polled cannot add or drop a step.
+  std::optional<size_t> pacer_;
+  size_t pacer_start_ = 0;
+  Timing timing_;
+};
+
+// The requests that have something to poll.
+class ReadyList {
+ public:
+  void add(size_t request) {
+    const std::scoped_lock lock(mutex_);
+    requests_.push_back(request);
+    added_.notify_one();
+  }
+
+  std::vector<size_t> wait() {
+    std::unique_lock lock(mutex_);
+    added_.wait(lock, [&] { return !requests_.empty(); });
+    return std::exchange(requests_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable added_;
+  std::vector<size_t> requests_;
+};
+
+class Bench {
+ public:
+  Bench(const EngineOptions& engine, const BenchOptions& options)
+      : options_(options), engine_(engine), random_(options.seed) {}
+
+  Timing run(const Batch& batch) {
+    std::vector<Request> requests(batch.prompts);
+    for (Request& request : requests) request = random_request(batch);
+
+    ReadyList ready;
+    Stopwatch stopwatch(requests.size() * options_.n);
+    std::vector<Generation> generations = engine_.submit(std::move(requests), [&](size_t i) { ready.add(i); });
+    while (!stopwatch.finished()) {
+      for (const size_t i : ready.wait()) {
+        const Update update = generations[i].poll();
+        for (const ChoiceDelta& delta : update.choices) stopwatch.record(i * options_.n + delta.index, delta);
+      }
+    }
+    return stopwatch.timing();
+  }
+
+  Json describe(const Batch& batch) const {
+    return {{"device", engine_.info().device},
+            {"dtype", engine_.info().dtype},
+            {"input_len", batch.input_len},
+            {"output_len", batch.output_len},
+            {"n", options_.n}};
+  }
+
+ private:
+  // Every prompt is drawn afresh, so that none finds a page in the prefix cache.
+  Request random_request(const Batch& batch) {
+    Request request{.prompt = std::vector<TokenId>(batch.input_len),
+                    .params = {.n = options_.n,
+                               .temperature = options_.temperature,
+                               .top_p = options_.top_p,
+                               .seed = random_(),
+                               .max_tokens = batch.output_len,
+                               .ignore_eos = true}};
+    for (TokenId& token : request.prompt) token = static_cast<TokenId>(random_() % engine_.info().vocab_size);
+    return request;
+  }
+
+  BenchOptions options_;
+  Engine engine_;
+  std::mt19937_64 random_;
+};
+
+void write_results(const BenchOptions& options, const std::string& text, std::ios::openmode mode = std::ios::trunc) {
+  if (options.output_json.empty()) return;
+  std::ofstream file(options.output_json, mode);
+  if (!(file << text << std::flush)) {
+    throw InvalidArgument("output-json", "cannot write {}: {}", options.output_json,
+                          std::generic_category().message(errno));
+  }
+}
+
+void check_writable(const BenchOptions& options) { write_results(options, "", std::ios::app); }
+
+// Interpolates between neighbours, as NumPy does.
+double percentile(std::vector<double> values, int percent) {
+  std::ranges::sort(values);
+  const double position = static_cast<double>(values.size() - 1) * percent / 100;
+  const auto below = static_cast<size_t>(position);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], position - std::floor(position));
+}
+
+std::vector<Batch> cases_of(const LatencyOptions& options) {
+  const size_t count = std::max({options.batch_size.size(), options.input_len.size(), options.output_len.size()});
+  const auto pick = [&](const char* name, const std::vector<int>& values, size_t i) {
+    if (values.size() == 1) return values.front();
+    if (values.size() == count) return values[i];
+    throw InvalidArgument(name, "--{} has {} values, but there are {} cases", name, values.size(), count);
+  };
+  std::vector<Batch> cases(count);
+  for (size_t i = 0; i < count; ++i) {
+    cases[i] = {pick("batch-size", options.batch_size, i), pick("input-len", options.input_len, i),
+                pick("output-len", options.output_len, i)};
+  }
+  return cases;
+}
+
+Json measure_latency(Bench& bench, const Batch& batch, const LatencyOptions& options) {
+  for (int i = 0; i < options.num_iters_warmup; ++i) bench.run(batch);
+  std::vector<double> latencies;
+  std::vector<double> first_tokens;
+  std::vector<double> decode_steps;
+  for (int i = 0; i < options.num_iters; ++i) {
+    const Timing timing = bench.run(batch);
+    latencies.push_back(timing.total);
+    first_tokens.push_back(timing.first_token);
+    if (timing.decode_step) decode_steps.push_back(*timing.decode_step);
+  }
+
+  const double mean = std::accumulate(latencies.begin(), latencies.end(), 0.0) / options.num_iters;
+  double variance = 0;
+  for (const double latency : latencies) variance += (latency - mean) * (latency - mean) / options.num_iters;
+  const double first_token = percentile(first_tokens, 50);
+  const double decode_step = decode_steps.empty() ? NAN : percentile(decode_steps, 50);  // NaN is saved as null.
+  std::cout << format("batch {}, {} in, {} out: latency {:.4f} s, first token {:.3f} ms, decode step {}\n",
+                      batch.prompts, batch.input_len, batch.output_len, mean, first_token * 1e3,
+                      decode_steps.empty() ? "unknown (the batch never decoded all together)"
+                                           : format("{:.4f} ms", decode_step * 1e3))
+            << std::flush;
+
+  Json result = bench.describe(batch);
+  result["batch_size"] = batch.prompts;
+  result["avg_latency"] = mean;
+  result["std_latency"] = std::sqrt(variance);
+  result["latencies"] = latencies;
+  for (const int percent : {10, 25, 50, 75, 90, 99}) {
+    result["percentiles"][std::to_string(percent)] = percentile(latencies, percent);
+  }
+  result["time_to_first_token"] = first_token;
+  result["decode_step"] = decode_step;
+  return result;
+}
+
+}  // namespace
+
+void bench_latency(const EngineOptions& engine_options, const BenchOptions& bench_options,
+                   const LatencyOptions& options) {
+  const std::vector<Batch> cases = cases_of(options);
+  check_writable(bench_options);
+  Bench bench(engine_options, bench_options);
+  Json results;
+  for (const Batch& batch : cases) {
+    results.push_back(measure_latency(bench, batch, options));
+    // After each case, so that an interrupted run keeps what it has measured.
+    write_results(bench_options, (cases.size() == 1 ? results.front() : results).dump(2) + '\n');
+  }
+}
+
+void bench_throughput(const EngineOptions& engine_options, const BenchOptions& bench_options,
+                      const ThroughputOptions& options) {
+  check_writable(bench_options);
+  Bench bench(engine_options, bench_options);
+  const Batch batch{options.num_prompts, options.input_len, options.output_len};
+  const double seconds = bench.run(batch).total;
+  const int64_t output_tokens = int64_t{batch.prompts} * bench_options.n * batch.output_len;
+  const int64_t tokens = int64_t{batch.prompts} * batch.input_len + output_tokens;
+  const auto rate = [&](int64_t count) { return static_cast<double>(count) / seconds; };
+  std::cout << format("Throughput: {:.2f} requests/s, {:.2f} total tokens/s, {:.2f} output tokens/s\n",
+                      rate(batch.prompts), rate(tokens), rate(output_tokens));
+
+  Json result = bench.describe(batch);
+  result["elapsed_time"] = seconds;
+  result["num_requests"] = batch.prompts;
+  result["total_num_tokens"] = tokens;
+  result["requests_per_second"] = rate(batch.prompts);
+  result["tokens_per_second"] = rate(tokens);
+  result["output_tokens_per_second"] = rate(output_tokens);
+  write_results(bench_options, result.dump(2) + '\n');
+}
+
+}  // namespace octavo

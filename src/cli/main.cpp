@@ -1,0 +1,52 @@
+#include <exception>
+#include <span>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/settings.h"
+
+namespace octavo {
+namespace {
+
+template <typename... Settings>
+std::vector<Option> all_options_of(Settings&... settings) {
+  std::vector<Option> all;
+  for (const std::vector<Option>& table : {options_of(settings)...}) all.insert(all.end(), table.begin(), table.end());
+  return all;
+}
+
+void run(std::span<char*> arguments) {
+  EngineOptions engine;
+  BenchOptions bench;
+  LatencyOptions latency;
+  ThroughputOptions throughput;
+
+  const Command latency_command{"latency", "Time one batch of requests, repeatedly",
+                                all_options_of(engine, latency, bench), [&] { bench_latency(engine, bench, latency); }};
+  const Command throughput_command{"throughput", "Time many requests that arrive at once",
+                                   all_options_of(engine, throughput, bench),
+                                   [&] { bench_throughput(engine, bench, throughput); }};
+  const Command bench_command{
+      .name = "bench", .help = "Measure the engine", .subcommands = {latency_command, throughput_command}};
+  const Command root{
+      .name = "octavo", .help = "An inference engine for language models", .subcommands = {bench_command}};
+
+  if (const Command* command = parse_command_line(root, OCTAVO_VERSION, arguments)) command->run();
+}
+
+}  // namespace
+}  // namespace octavo
+
+int main(int argc, char** argv) {
+  try {
+    octavo::run(std::span(argv, argc).subspan(1));
+    return 0;
+  } catch (const octavo::InvalidArgument& error) {
+    octavo::log_line("ERROR", error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    octavo::log_line("ERROR", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,117 @@
+#include "cli/option.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace octavo {
+namespace {
+
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const char* end = std::to_address(text.end());
+  const auto result = std::from_chars(std::to_address(text.begin()), end, number);
+  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
+}
+
+// As in vLLM, only a decimal suffix may follow a fraction: 25.6k, but not 25.6K.
+std::optional<uint64_t> parse_count(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  const auto suffix = static_cast<unsigned char>(text.back());
+  const size_t power = std::string_view("kmgt").find(static_cast<char>(std::tolower(suffix)));
+  if (power == std::string_view::npos) return parse_number<uint64_t>(text);
+  text.remove_suffix(1);
+
+  const bool binary = std::isupper(suffix) != 0;
+  const std::optional<double> amount = parse_number<double>(text);
+  if (!amount || text.find_first_not_of(binary ? "0123456789" : "0123456789.") != std::string_view::npos) {
+    return std::nullopt;
+  }
+  const double count = std::round(*amount * std::pow(binary ? 1024 : 1000, power + 1));
+  return count < 0x1p64 ? std::optional(static_cast<uint64_t>(count)) : std::nullopt;
+}
+
+class Setter {
+ public:
+  Setter(const Option& option, std::string_view text) : option_(option), text_(text) {}
+
+  void operator()(bool* target) const {
+    if (text_ != "true" && text_ != "false") refuse("true or false");
+    *target = text_ == "true";
+  }
+  void operator()(int* target) const { *target = integer(text_); }
+  void operator()(std::optional<int>* target) const { *target = integer(text_); }
+  void operator()(std::optional<uint64_t>* target) const {
+    *target = parse_count(text_);
+    if (!*target) refuse("a whole number, such as 4096, 500m or 4G");
+  }
+  void operator()(double* target) const {
+    const std::optional<double> number = parse_number<double>(text_);
+    if (!number || !std::isfinite(*number)) refuse("a number");
+    *target = *number;
+  }
+  void operator()(std::string* target) const { *target = text_; }
+  void operator()(std::vector<std::string>* target) const { target->emplace_back(text_); }
+  void operator()(std::vector<int>* target) const {
+    target->clear();
+    for (size_t start = 0; start <= text_.size();) {
+      const size_t end = std::min(text_.find(',', start), text_.size());
+      target->push_back(integer(text_.substr(start, end - start)));
+      start = end + 1;
+    }
+  }
+
+ private:
+  int integer(std::string_view text) const {
+    const std::optional<uint64_t> count = parse_count(text);
+    if (!count || std::cmp_less(*count, option_.min) || std::cmp_greater(*count, option_.max)) {
+      refuse(format("a whole number from {} to {}", option_.min, option_.max));
+    }
+    return static_cast<int>(*count);
+  }
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    throw InvalidArgument(option_.name, "--{} must be {}, not '{}'", option_.name, expected, text_);
+  }
+
+  const Option& option_;
+  std::string_view text_;
+};
+
+template <typename Value>
+std::string show(const Value& value) {
+  return octavo::format("{}", value);
+}
+
+template <typename Value>
+std::string show(const std::optional<Value>& value) {
+  return value ? show(*value) : "";
+}
+
+template <typename Value>
+std::string show(const std::vector<Value>& values) {
+  std::string text;
+  for (const Value& value : values) text += (text.empty() ? "" : ",") + show(value);
+  return text;
+}
+
+}  // namespace
+
+void Option::set(std::string_view text) const { std::visit(Setter(*this, text), target); }
+
+std::string Option::value() const {
+  return std::visit([](const auto* value) { return show(*value); }, target);
+}
+
+std::string_view Option::type_name() const {
+  constexpr std::array kNames = {"BOOL", "INT", "FLOAT", "TEXT", "INT", "INT", "INT[,INT...]", "TEXT"};
+  static_assert(kNames.size() == std::variant_size_v<Target>);
+  return kNames[target.index()];
+}
+
+}  // namespace octavo

@@ -1,0 +1,19 @@
+// Every option of every subcommand is declared once, in settings.cpp. The tables point into their
+// argument.
+
+#pragma once
+
+#include <vector>
+
+#include "cli/bench.h"
+#include "cli/option.h"
+#include "engine/options.h"
+
+namespace octavo {
+
+std::vector<Option> options_of(EngineOptions& engine);
+std::vector<Option> options_of(BenchOptions& bench);
+std::vector<Option> options_of(LatencyOptions& latency);
+std::vector<Option> options_of(ThroughputOptions& throughput);
+
+}  // namespace octavo
