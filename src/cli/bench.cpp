@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "engine/engine.h"
+#include "server/submission.h"
 
 namespace octavo {
 namespace {
@@ -36,7 +37,7 @@ struct Timing {
 // Times a batch from its submission.
 class Stopwatch {
  public:
-  explicit Stopwatch(size_t sequences) : tokens_(sequences), unstarted_(sequences), unfinished_(sequences) {}
+  explicit Stopwatch(size_t sequences) : tokens_(sequences), unstarted_(sequences) {}
 
   void record(size_t sequence, const ChoiceDelta& delta) {
     timing_.total = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
@@ -46,21 +47,20 @@ class Stopwatch {
       timing_.first_token = timing_.total;
       pacer_ = sequence;
       pacer_start_ = tokens_[sequence];
-    } else if (sequence == pacer_ && unfinished_ == tokens_.size() && !delta.tokens.empty()) {
+    } else if (sequence == pacer_ && !any_finished_ && !delta.tokens.empty()) {
       timing_.decode_step =
           (timing_.total - timing_.first_token) / static_cast<double>(tokens_[sequence] - pacer_start_);
     }
-    if (delta.finish) --unfinished_;
+    if (delta.finish) any_finished_ = true;
   }
 
-  bool finished() const { return unfinished_ == 0; }
   const Timing& timing() const { return timing_; }
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<size_t> tokens_;
   size_t unstarted_;
-  size_t unfinished_;
+  bool any_finished_ = false;
   // The last sequence to start. Both ends of the decoding stretch are read from it, so the order in
   // which a step's tokens are polled cannot add or drop a step.
   std::optional<size_t> pacer_;
@@ -68,25 +68,24 @@ class Stopwatch {
   Timing timing_;
 };
 
-// The requests that have something to poll.
-class ReadyList {
+// Unlike a semaphore, it never spins, which would take a core from a model on the CPU.
+class Doorbell {
  public:
-  void add(size_t request) {
+  void ring() {
     const std::scoped_lock lock(mutex_);
-    requests_.push_back(request);
-    added_.notify_one();
+    rung_ = true;
+    changed_.notify_one();
   }
 
-  std::vector<size_t> wait() {
+  void wait() {
     std::unique_lock lock(mutex_);
-    added_.wait(lock, [&] { return !requests_.empty(); });
-    return std::exchange(requests_, {});
+    changed_.wait(lock, [&] { return std::exchange(rung_, false); });
   }
 
  private:
   std::mutex mutex_;
-  std::condition_variable added_;
-  std::vector<size_t> requests_;
+  std::condition_variable changed_;
+  bool rung_ = false;
 };
 
 class Bench {
@@ -98,14 +97,14 @@ class Bench {
     std::vector<Request> requests(batch.prompts);
     for (Request& request : requests) request = random_request(batch);
 
-    ReadyList ready;
+    Doorbell doorbell;
     Stopwatch stopwatch(requests.size() * options_.n);
-    std::vector<Generation> generations = engine_.submit(std::move(requests), [&](size_t i) { ready.add(i); });
-    while (!stopwatch.finished()) {
-      for (const size_t i : ready.wait()) {
-        const Update update = generations[i].poll();
+    server::Submission submission(engine_, std::move(requests), [&] { doorbell.ring(); });
+    while (!submission.finished()) {
+      doorbell.wait();
+      submission.poll([&](size_t i, const Update& update) {
         for (const ChoiceDelta& delta : update.choices) stopwatch.record(i * options_.n + delta.index, delta);
-      }
+      });
     }
     return stopwatch.timing();
   }

@@ -18,10 +18,13 @@ std::vector<Option> all_options_of(Settings&... settings) {
 
 void run(std::span<char*> arguments) {
   EngineOptions engine;
+  ServerOptions server;
   BenchOptions bench;
   LatencyOptions latency;
   ThroughputOptions throughput;
 
+  const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
+                              [&] { serve(engine, server); }};
   const Command latency_command{"latency", "Time one batch of requests, repeatedly",
                                 all_options_of(engine, latency, bench), [&] { bench_latency(engine, bench, latency); }};
   const Command throughput_command{"throughput", "Time many requests that arrive at once",
@@ -29,8 +32,9 @@ void run(std::span<char*> arguments) {
                                    [&] { bench_throughput(engine, bench, throughput); }};
   const Command bench_command{
       .name = "bench", .help = "Measure the engine", .subcommands = {latency_command, throughput_command}};
-  const Command root{
-      .name = "octavo", .help = "An inference engine for language models", .subcommands = {bench_command}};
+  const Command root{.name = "octavo",
+                     .help = "An inference engine for language models",
+                     .subcommands = {serve_command, bench_command}};
 
   if (const Command* command = parse_command_line(root, OCTAVO_VERSION, arguments)) command->run();
 }

@@ -22,6 +22,15 @@ std::vector<Option> options_of(EngineOptions& engine) {
   };
 }
 
+std::vector<Option> options_of(ServerOptions& server) {
+  return {
+      {"host", &server.host, "The address to listen on"},
+      {"port", &server.port, "0 picks a free one", 0, 65535},
+      {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
+      {"chat-template", &server.chat_template, "A Jinja template, or its file, in place of the model's own"},
+  };
+}
+
 std::vector<Option> options_of(BenchOptions& bench) {
   return {
       {"n", &bench.n, "Sequences for each prompt"},

@@ -8,10 +8,12 @@
 #include "cli/bench.h"
 #include "cli/option.h"
 #include "engine/options.h"
+#include "server/serve.h"
 
 namespace octavo {
 
 std::vector<Option> options_of(EngineOptions& engine);
+std::vector<Option> options_of(ServerOptions& server);
 std::vector<Option> options_of(BenchOptions& bench);
 std::vector<Option> options_of(LatencyOptions& latency);
 std::vector<Option> options_of(ThroughputOptions& throughput);

@@ -1,0 +1,153 @@
+// POST /v1/completions
+
+#include <algorithm>
+#include <array>
+
+#include "server/openai_format.h"
+#include "server/openai_request.h"
+#include "server/routes.h"
+#include "text/tokenizer/detokenizer.h"
+
+namespace octavo::server {
+namespace {
+
+constexpr int kDefaultMaxTokens = 16;
+constexpr size_t kMaxChoices = 16384;
+constexpr auto kUnsupported = std::to_array<UnsupportedField>({{"prompt_embeds"}, {"suffix", R"("")"}});
+
+int count_characters(std::string_view text) {
+  return static_cast<int>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+}
+
+// A prompt, as `echo` returns it.
+struct Echo {
+  std::string text;
+  int characters = 0;
+  std::vector<int> text_offsets;
+};
+
+Echo make_echo(const Tokenizer* tokenizer, const Field& prompt, std::span<const TokenId> tokens) {
+  Echo echo{.text_offsets = std::vector<int>(tokens.size())};
+  if (tokenizer == nullptr) return echo;
+  Detokenizer detokenizer(*tokenizer, {}, false);
+  for (size_t i = 0; i <= tokens.size(); ++i) {
+    if (i < tokens.size()) echo.text_offsets[i] = echo.characters;
+    const std::string piece = i < tokens.size() ? detokenizer.push(tokens[i]) : detokenizer.finish();
+    echo.text += piece;
+    echo.characters += count_characters(piece);
+  }
+  if (!prompt.is_string()) return echo;
+
+  // A text comes back as it was sent, without what the tokenizer put before it.
+  echo.text = prompt.as<std::string>();
+  const int characters = count_characters(echo.text);
+  const int added = std::max(echo.characters - characters, 0);
+  for (int& offset : echo.text_offsets) offset = std::max(offset - added, 0);
+  echo.characters = characters;
+  return echo;
+}
+
+class CompletionFormat : public OpenAiFormat {
+ public:
+  // `echoes` has one for each prompt, or none.
+  CompletionFormat(const ServedModel& model, const Field& body, const SamplingParams& params, std::vector<Echo> echoes)
+      : OpenAiFormat({"cmpl-", "text_completion", "text_completion"}, model, body, params),
+        top_(params.logprobs),
+        echoes_(std::move(echoes)) {}
+
+  std::string response(std::span<const Choice> choices, const Usage& usage) override {
+    std::string out;
+    JsonWriter json = begin_response(out);
+    for (const Choice& choice : choices) {
+      write_choice(json.begin_object(), choice);
+      write_prompt_logprobs(json, choice);
+      json.field("routed_experts", nullptr).end_object();
+    }
+    end_response(json.end_array(), usage);
+    return out;
+  }
+
+  void append_piece(std::string& events, const Choice& choice) override {
+    JsonWriter json = begin_chunk(events);
+    write_choice(json.begin_object(), choice);
+    end_chunk(json.end_object().end_array(), events, choice.usage);
+  }
+
+ private:
+  void write_choice(JsonWriter& json, const Choice& choice) const {
+    const Echo* echo = echoes_.empty() ? nullptr : &echoes_[choice.prompt_index];
+    json.field("index", choice.index).key("text");
+    echo != nullptr&& choice.first ? json.value(echo->text + choice.output.text) : json.value(choice.output.text);
+    json.key("logprobs");
+    top_ ? logprobs().write_completion(json, place_tokens(choice, echo), *top_) : void(json.value(nullptr));
+    write_finish(json, choice.output.finish);
+    write_token_ids(json, choice);
+    write_prompt_token_ids(json, choice);
+  }
+
+  static std::vector<PlacedToken> place_tokens(const Choice& choice, const Echo* echo) {
+    std::vector<PlacedToken> placed;
+    if (echo != nullptr && choice.first) {
+      for (size_t i = 0; i < choice.prompt.size(); ++i) {
+        placed.push_back({choice.prompt[i], i == 0 ? nullptr : &choice.prompt_logprobs[i - 1], echo->text_offsets[i]});
+      }
+    }
+    const int start = echo == nullptr ? 0 : echo->characters;
+    const ChoiceDelta& output = choice.output;
+    for (size_t i = 0; i < output.tokens.size(); ++i) {
+      placed.push_back({output.tokens[i].token, &output.tokens[i], start + output.text_offsets[i]});
+    }
+    return placed;
+  }
+
+  std::optional<int> top_;
+  std::vector<Echo> echoes_;
+};
+
+// Each is a text or a list of ids.
+std::vector<Field> split_prompts(const Field& prompt, int n) {
+  if (prompt.is_string()) return {prompt};
+  if (!prompt.is_list()) prompt.refuse_type("a string, a list of token ids, or a list of either");
+  if (prompt.size() == 0 || prompt.item(0).is_number()) return {prompt};
+  if (prompt.size() * std::max(n, 1) > kMaxChoices) {
+    throw InvalidArgument("prompt", "{} prompts with n = {} pass the limit of {} choices", prompt.size(), n,
+                          kMaxChoices);
+  }
+  return prompt.items();
+}
+
+}  // namespace
+
+Job read_completion(const ServedModel& model, const Field& body) {
+  refuse_unsupported(body, kUnsupported);
+  const ModelInfo& info = model.engine().info();
+  const bool echo = body["echo"].value_or(false);
+  const bool add_special_tokens = body["add_special_tokens"].value_or(true);
+  Job job{.stream = body["stream"].value_or(false)};
+
+  SamplingParams params = read_sampling(body, info);
+  body["logprobs"].read(params.logprobs);
+  const std::optional<int> max_tokens = read_max_tokens(body["max_tokens"], echo || params.prompt_logprobs);
+  if (echo && !params.prompt_logprobs) {
+    params.prompt_logprobs = params.logprobs;
+    job.field_names.emplace_back("prompt_logprobs", "logprobs");
+  }
+
+  std::vector<Echo> echoes;
+  for (const Field& prompt : split_prompts(body["prompt"], params.n)) {
+    Request& request = job.requests.emplace_back(Request{.params = params});
+    request.prompt = prompt.is_string()
+                         ? model.tokenizer_for(prompt).encode(prompt.as<std::string>(), add_special_tokens)
+                         : prompt.as<std::vector<TokenId>>();
+    request.params.max_tokens =
+        max_tokens ? max_tokens : fit_max_tokens(kDefaultMaxTokens, request.prompt.size(), info);
+    if (!echo) continue;
+    echoes.push_back(make_echo(model.engine().tokenizer(), prompt, request.prompt));
+    // One scoring of the prompt serves both fields.
+    if (params.prompt_logprobs >= 0) request.params.prompt_logprobs = std::max(params.prompt_logprobs, params.logprobs);
+  }
+  job.format = std::make_unique<CompletionFormat>(model, body, params, std::move(echoes));
+  return job;
+}
+
+}  // namespace octavo::server

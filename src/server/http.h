@@ -1,0 +1,71 @@
+// What the protocols see of HTTP: no sockets, threads or framing.
+
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace octavo::server {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string method;  // HEAD arrives as GET.
+  std::string path;    // Without the query.
+  std::string body;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  std::string_view content_type = "application/json";
+  Headers headers;
+};
+
+// Asks for a reply to be polled again. It only queues that, so any thread may call it.
+using Wake = std::function<void()>;
+
+// A response that is sent whole, once it is ready.
+class PendingResponse {
+ public:
+  virtual ~PendingResponse() = default;
+
+  // Whether it is ready. Runs on an I/O thread.
+  virtual bool poll() = 0;
+  // Runs on a worker thread, so it may take its time.
+  virtual HttpResponse finish() = 0;
+};
+
+// Server-sent events. A stream is polled only when all that it gave before has been written, so a
+// slow reader makes no backlog of text.
+class EventStream {
+ public:
+  virtual ~EventStream() = default;
+
+  // Appends any new events, and returns whether they are the last. Runs on an I/O thread.
+  virtual bool poll(std::string& out) = 0;
+};
+
+// Destroyed as soon as its connection closes.
+using Reply = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, std::unique_ptr<EventStream>>;
+
+// Called from many threads at once. Failures are responses: nothing here or above throws.
+class HttpService {
+ public:
+  virtual ~HttpService() = default;
+
+  // The response, if it takes no time. Runs on an I/O thread, however busy the workers are.
+  virtual std::optional<HttpResponse> answer_at_once(const HttpRequest& request) const = 0;
+  // For the other requests. Runs on a worker thread.
+  virtual Reply answer(const HttpRequest& request, const Wake& wake) const = 0;
+  // For what could not be read as a request.
+  virtual HttpResponse refuse(int status, std::string_view reason) const = 0;
+};
+
+}  // namespace octavo::server

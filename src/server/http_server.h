@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "server/http.h"
+#include "server/listener.h"
+
+namespace octavo::server {
+
+struct HttpLimits {
+  size_t header_bytes = 64 << 10;
+  size_t body_bytes = 32 << 20;
+  std::chrono::seconds idle_time{120};   // Between requests. Longer than clients keep a connection.
+  std::chrono::seconds header_time{10};  // From a request's first byte to the end of its headers.
+  std::chrono::seconds stall_time{300};  // Without progress in reading a body or writing a reply.
+  std::chrono::seconds linger_time{5};   // For a client to read its last response and hang up.
+};
+
+// Serves HTTP/1.1 on threads of its own, until it is destroyed. Meanwhile it catches SIGINT and
+// SIGTERM.
+class HttpServer {
+ public:
+  HttpServer(Listener& listener, const HttpService& service, const HttpLimits& limits);
+  // Closes every connection, and so destroys every reply.
+  ~HttpServer();
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+
+  // Whether one of those signals arrived before the time was up.
+  bool wait_for_signal(std::chrono::milliseconds timeout);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace octavo::server

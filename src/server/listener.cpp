@@ -1,0 +1,69 @@
+#include "server/listener.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace octavo::server {
+namespace {
+
+// Returns -1, with errno set, on failure.
+int listen_on(const addrinfo& address) {
+  const int descriptor = socket(address.ai_family, address.ai_socktype | SOCK_CLOEXEC, address.ai_protocol);
+  if (descriptor < 0) return -1;
+  const int on = 1;
+  setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  // Accepted sockets inherit this. Without it, a token would wait for the last one's acknowledgement.
+  setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (bind(descriptor, address.ai_addr, address.ai_addrlen) == 0 && listen(descriptor, SOMAXCONN) == 0) {
+    return descriptor;
+  }
+  const int cause = errno;
+  close(descriptor);
+  errno = cause;
+  return -1;
+}
+
+int port_of(int descriptor) {
+  sockaddr_in6 address{};  // An IPv4 address is shorter, and has its port in the same place.
+  socklen_t size = sizeof address;
+  OCTAVO_CHECK(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size) == 0);
+  return ntohs(address.sin6_port);
+}
+
+}  // namespace
+
+Listener::Listener(const std::string& host, int port) {
+  const std::string authority = host.find(':') == std::string::npos ? host : '[' + host + ']';
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found); status != 0) {
+    throw Error("cannot listen on {}:{}: {}", authority, port, gai_strerror(status));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, freeaddrinfo);
+
+  // A name's next address is no remedy for a taken port: clients would reach the other program.
+  for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
+    descriptor_ = listen_on(*address);
+    address_family_ = address->ai_family;
+    if (descriptor_ >= 0 || errno == EADDRINUSE) break;
+  }
+  if (descriptor_ < 0) {
+    throw Error("cannot listen on {}:{}: {}", authority, port, std::generic_category().message(errno));
+  }
+  url_ = format("http://{}:{}", authority, port_of(descriptor_));
+}
+
+Listener::~Listener() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+}  // namespace octavo::server

@@ -1,0 +1,106 @@
+#include "server/openai_request.h"
+
+#include <array>
+#include <charconv>
+
+#include "base/error.h"
+
+namespace octavo::server {
+namespace {
+
+constexpr auto kUnsupported = std::to_array<UnsupportedField>({
+    {"allowed_token_ids"},
+    {"bad_words", "[]"},
+    {"best_of", "1"},
+    {"cache_salt"},
+    {"ec_transfer_params"},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"kv_transfer_params"},
+    {"length_penalty", "1"},
+    {"logits_processors", "[]"},
+    {"logprob_token_ids", "[]"},
+    {"priority", "0"},
+    {"repetition_detection"},
+    {"response_format", R"({"type":"text"})"},
+    {"return_token_offsets", "false"},
+    {"routed_experts_prompt_start", "0"},
+    {"spaces_between_special_tokens", "true"},
+    {"stream_interval", "1"},
+    {"structural_tag"},
+    {"structured_outputs"},
+    {"thinking_token_budget"},
+    {"truncate_prompt_tokens"},
+    {"truncation_side"},
+    {"use_beam_search", "false"},
+    {"vllm_xargs", "{}"},
+});
+
+void read_logit_bias(const Field& field, std::map<TokenId, double>& biases) {
+  for (const auto& [key, bias] : field.members()) {
+    TokenId token = 0;
+    const char* end = std::to_address(key.end());
+    const auto result = std::from_chars(std::to_address(key.begin()), end, token);
+    if (result.ec != std::errc() || result.ptr != end) field.refuse(format("'{:.40}' is not a token id", key));
+    biases[token] = bias.as<double>();
+  }
+}
+
+std::vector<std::string> read_strings(const Field& field) {
+  if (field.is_string()) return {field.as<std::string>()};
+  std::vector<std::string> strings;
+  for (const Field& item : field.items()) strings.push_back(item.as<std::string>());
+  return strings;
+}
+
+}  // namespace
+
+void refuse_unsupported(const Field& body, std::span<const UnsupportedField> of_route) {
+  for (const auto fields : {std::span<const UnsupportedField>(kUnsupported), of_route}) {
+    for (const auto& [name, neutral] : fields) {
+      const Field field = body[name];
+      if (field && !field.equals(neutral)) field.refuse(format("only {} is supported", neutral));
+    }
+  }
+}
+
+SamplingParams read_sampling(const Field& body, const ModelInfo& model) {
+  SamplingParams params = model.sampling_defaults;
+  body["n"].read(params.n);
+  body["temperature"].read(params.temperature);
+  body["top_k"].read(params.top_k);
+  body["top_p"].read(params.top_p);
+  body["min_p"].read(params.min_p);
+  body["repetition_penalty"].read(params.repetition_penalty);
+  body["frequency_penalty"].read(params.frequency_penalty);
+  body["presence_penalty"].read(params.presence_penalty);
+  read_logit_bias(body["logit_bias"], params.logit_bias);
+  // As in vLLM, -1 asks for no seed.
+  if (const Field seed = body["seed"]; !seed.equals("-1")) seed.read(params.seed);
+  body["min_tokens"].read(params.min_tokens);
+  body["ignore_eos"].read(params.ignore_eos);
+  body["stop_token_ids"].read(params.stop_token_ids);
+  if (const Field stop = body["stop"]) params.stop = read_strings(stop);
+  body["include_stop_str_in_output"].read(params.include_stop_str_in_output);
+  body["skip_special_tokens"].read(params.skip_special_tokens);
+  body["prompt_logprobs"].read(params.prompt_logprobs);
+  if (params.prompt_logprobs && body["stream"].value_or(false)) {
+    body["prompt_logprobs"].refuse("a stream has no place for them");
+  }
+  return params;
+}
+
+std::optional<int> read_max_tokens(const Field& field, bool returns_prompt) {
+  if (!field) return std::nullopt;
+  const int max_tokens = field.as<int>();
+  if (max_tokens == 0 && !returns_prompt) field.refuse("must be at least 1 without echo or prompt_logprobs");
+  return max_tokens;
+}
+
+std::optional<int> fit_max_tokens(std::optional<int> wanted, size_t prompt_length, const ModelInfo& model) {
+  return wanted && std::cmp_less_equal(prompt_length + *wanted, model.max_model_len) ? wanted : std::nullopt;
+}
+
+}  // namespace octavo::server

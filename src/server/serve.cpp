@@ -1,0 +1,61 @@
+#include "server/serve.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "server/api.h"
+#include "server/http_server.h"
+
+namespace octavo {
+namespace {
+
+constexpr std::chrono::milliseconds kEngineCheckInterval{200};
+// For clients to get their errors, and for a probe to see /health fail.
+constexpr std::chrono::seconds kFailureGrace{2};
+
+// The flag is a file's path, or the template itself if it looks like one.
+std::optional<std::string> read_template_source(const std::string& flag) {
+  if (flag.empty()) return std::nullopt;
+  std::error_code ignored;
+  const bool is_source = flag.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(flag, ignored);
+  return is_source ? flag : read_text_file(flag);
+}
+
+// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+void allow_many_connections() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+void serve(const EngineOptions& engine_options, const ServerOptions& options) {
+  std::signal(SIGPIPE, SIG_IGN);
+  allow_many_connections();
+  // What can fail quickly comes before the model.
+  const std::optional<std::string> template_source = read_template_source(options.chat_template);
+  server::Listener listener(options.host, options.port);
+
+  Engine engine(engine_options);
+  const server::ServedModel model(engine, engine_options.model, options.served_model_name, template_source);
+  const server::Api api(model);
+  server::HttpServer http(listener, api, {});
+  log_info("Serving {} at {}", model.names().front(), listener.url());
+
+  bool signalled = false;
+  while (!signalled && !engine.failure()) signalled = http.wait_for_signal(kEngineCheckInterval);
+  if (const std::optional<std::string> failure = engine.failure()) {
+    http.wait_for_signal(kFailureGrace);
+    throw DeviceError("the engine failed: {}", *failure);
+  }
+  log_info("Shutting down");
+}
+
+}  // namespace octavo
