@@ -278,7 +278,7 @@ typedef struct OctavoSpan {
 } OctavoSpan;
 
 /* Applied in the order of its fields. A span may read pages that another span of the same step
- * writes, since each op finishes for all rows before the next starts. */
+ * writes, if that one has several tokens: so a step of one-token spans may store and attend at once. */
 typedef struct OctavoStep {
   size_t size;
   int32_t admission_count, page_update_count, span_count, token_count;
@@ -350,7 +350,7 @@ typedef struct OctavoBackend {
   OctavoStatus (*wait)(OctavoModel* model, OctavoAnswers* answers, OctavoError* error);
 
   /* For tests, with no step in flight: the first rows of a value as the last step left them,
-   * converted to F32. Only a value that no op reads, or the logits, is sure to be intact. */
+   * converted to F32. The value must be one that no op reads, and whose bytes are not reused. */
   OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out,
                              OctavoError* error);
 } OctavoBackend;

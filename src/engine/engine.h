@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,33 +7,12 @@
 #include <vector>
 
 #include "engine/generation.h"
+#include "engine/model_info.h"
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/stats.h"
 
 namespace octavo {
-
-class Tokenizer;
-
-struct ModelInfo {
-  std::filesystem::path folder;
-  std::string device;
-  std::string dtype;
-  int vocab_size = 0;
-  int max_model_len = 0;
-  int max_logprobs = 0;
-  std::vector<TokenId> eos_tokens;
-  // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
-  SamplingParams sampling_defaults;
-};
-
-struct EngineStats {
-  int running = 0;
-  int waiting = 0;
-  int pages_in_use = 0;
-  int pages = 0;
-  uint64_t steps = 0;
-  uint64_t preemptions = 0;
-};
 
 // A loaded model and the thread that runs it. Every method may be called from any thread.
 class Engine {

@@ -17,6 +17,8 @@ struct EngineOptions {
   std::optional<int> max_model_len;
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
+  int long_prefill_token_threshold = 0;
+  std::string scheduling_policy = "fcfs";
   std::optional<int> block_size;
   double gpu_memory_utilization = 0.92;
   std::optional<uint64_t> kv_cache_memory_bytes;

@@ -40,6 +40,7 @@ struct SamplingParams {
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
+  int priority = 0;  // Lower goes first. Needs the scheduling policy "priority".
 };
 
 }  // namespace octavo

@@ -1,0 +1,146 @@
+#include "engine/deployment.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <string>
+
+#include "base/error.h"
+
+namespace octavo {
+namespace {
+
+constexpr uint64_t kGiB = 1 << 30;
+// What a driver takes beside our allocations: its context, kernels and captured graphs.
+constexpr uint64_t kDriverBytes = 3 * kGiB / 4;
+constexpr int kMaxPages = 1 << 22;
+// So that a prompt is scored in chunks of a useful size even with few slots.
+constexpr int kMinOutputRows = 256;
+
+std::string flag_of(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
+
+void check_choice(const char* name, const std::string& value, std::initializer_list<std::string_view> choices) {
+  if (std::ranges::find(choices, value) != choices.end()) return;
+  std::string known;
+  for (const std::string_view choice : choices) known += format("{}{}", known.empty() ? "" : ", ", choice);
+  throw InvalidArgument(name, "{} must be one of {}, not '{}'", flag_of(name), known, value);
+}
+
+void check_range(const char* name, std::optional<int> value, int least, int most) {
+  if (value && (*value < least || *value > most)) {
+    throw InvalidArgument(name, "{} must be from {} to {}, not {}", flag_of(name), least, most, *value);
+  }
+}
+
+bool supports(const OctavoDeviceInfo& device, DType dtype) { return (device.dtypes >> to_backend(dtype) & 1) != 0; }
+
+uint64_t spare_bytes(const EngineOptions& options, const MemoryUse& memory) {
+  const auto minus = [](uint64_t a, uint64_t b) { return a - std::min(a, b); };
+  const auto budget = static_cast<uint64_t>(options.gpu_memory_utilization * static_cast<double>(memory.total));
+  const uint64_t left = minus(budget, minus(memory.free_before, memory.free_after));
+  // A host has other programs to run, and a file cache to keep.
+  if (memory.is_host) return std::min(left, memory.free_after / 2);
+  return minus(std::min(left, memory.free_after), kDriverBytes);
+}
+
+uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64_t page_bytes, const MemoryUse& memory) {
+  if (!options.num_gpu_blocks_override && !options.kv_cache_memory_bytes) {
+    return std::min(spare_bytes(options, memory) / page_bytes, useful_pages);
+  }
+  const char* name = options.num_gpu_blocks_override ? "num_gpu_blocks_override" : "kv_cache_memory_bytes";
+  const uint64_t pages =
+      options.num_gpu_blocks_override ? *options.num_gpu_blocks_override : *options.kv_cache_memory_bytes / page_bytes;
+  if (pages * page_bytes > memory.free_after) {
+    throw InvalidArgument(name, "{} asks for {} of cache, but the model leaves only {} free", flag_of(name),
+                          format_bytes(pages * page_bytes), format_bytes(memory.free_after));
+  }
+  return pages;
+}
+
+}  // namespace
+
+void check_options(const EngineOptions& options) {
+  check_choice("device", options.device, {"auto", "cpu", "cuda"});
+  check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
+  check_choice("load_format", options.load_format, {"auto", "dummy"});
+  check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
+  check_range("max_model_len", options.max_model_len, 1, 1 << 24);
+  check_range("max_num_seqs", options.max_num_seqs, 1, 1 << 14);
+  check_range("max_num_batched_tokens", options.max_num_batched_tokens, 1, 1 << 20);
+  check_range("long_prefill_token_threshold", options.long_prefill_token_threshold, 0, 1 << 24);
+  check_range("block_size", options.block_size, 1, 1 << 12);
+  check_range("num_gpu_blocks_override", options.num_gpu_blocks_override, 1, kMaxPages);
+  check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
+                          options.gpu_memory_utilization);
+  }
+}
+
+DType choose_dtype(const EngineOptions& options, const Config& config, const OctavoDeviceInfo& device) {
+  if (const std::optional<DType> asked = parse_dtype(options.dtype)) {
+    if (!supports(device, *asked)) {
+      throw InvalidArgument("dtype", "--dtype is {}, which {} does not support", options.dtype, device.name);
+    }
+    return *asked;
+  }
+  // As in vLLM, a float32 checkpoint runs in 16 bits unless the user says otherwise.
+  const auto stored = parse_dtype(config.get<std::string>("dtype", config.get<std::string>("torch_dtype", "")));
+  for (const DType dtype : {stored == DType::kF16 ? DType::kF16 : DType::kBF16, DType::kBF16, DType::kF16}) {
+    if (supports(device, dtype)) return dtype;
+  }
+  return DType::kF32;
+}
+
+OctavoLimits choose_limits(const EngineOptions& options, const Program& program, const OctavoDeviceInfo& device) {
+  const bool is_large = device.is_host == 0 && device.total_bytes >= 70 * kGiB;
+  const int usual_slots = is_large ? 1024 : device.is_host != 0 ? 128 : 256;
+  const int slots = options.max_num_seqs.value_or(usual_slots);
+  const int tokens = options.max_num_batched_tokens.value_or(std::max(slots, is_large ? 8192 : 2048));
+  return {
+      .slots = std::min(slots, tokens),
+      .tokens = tokens,
+      .outputs = std::min(std::max(slots, kMinOutputRows), tokens),
+      .positions = program.max_model_len,
+      .page_size = options.block_size.value_or(device.page_size),
+      .top_logprobs = std::min(options.max_logprobs, program.vocab_size()),
+  };
+}
+
+CacheSize choose_cache_size(const EngineOptions& options, const OctavoLimits& limits, int groups, uint64_t page_bytes,
+                            const MemoryUse& memory) {
+  // Past several times what all slots can hold at once, a tiny model's pages are only bookkeeping.
+  const uint64_t sequence_pages = static_cast<uint64_t>((limits.positions - 1) / limits.page_size + 1) * groups;
+  const uint64_t useful_pages = 4 * sequence_pages * std::max(limits.slots, 256);
+  const uint64_t pages = std::min<uint64_t>(count_pages(options, useful_pages, page_bytes, memory), kMaxPages);
+  if (pages >= sequence_pages) return {static_cast<int>(pages), limits.positions};
+
+  const auto tokens = static_cast<int>(pages / groups * limits.page_size);
+  if (!options.max_model_len && tokens > 0) return {static_cast<int>(pages), tokens};
+  const char* size_flag = options.num_gpu_blocks_override ? "--num-gpu-blocks-override"
+                          : options.kv_cache_memory_bytes || memory.is_host ? "--kv-cache-memory-bytes"
+                                                                            : "--gpu-memory-utilization";
+  throw InvalidArgument("max_model_len",
+                        "a sequence of {} tokens needs {} of cache, but the {} there is hold only {}: lower "
+                        "--max-model-len or raise {}",
+                        limits.positions, format_bytes(sequence_pages * page_bytes), format_bytes(pages * page_bytes),
+                        tokens, size_flag);
+}
+
+double attention_parity(const Program& program) {
+  // Attention kernels reach about this share of the arithmetic rate of matrix products.
+  constexpr double kAttentionEfficiency = 0.75;
+  double per_token = 0;
+  double per_key = 0;
+  for (const OctavoOp& op : program.ops) {
+    if (op.kind == OCTAVO_OP_ATTENTION) per_key += 2.0 * program.values[op.attention.in].width;
+    if (op.kind == OCTAVO_OP_LINEAR && program.values[op.linear.in].rows == OCTAVO_ROWS_TOKENS) {
+      per_token += static_cast<double>(program.values[op.linear.in].width) * program.values[op.linear.out].width;
+    }
+  }
+  return kAttentionEfficiency * per_token / per_key;
+}
+
+}  // namespace octavo

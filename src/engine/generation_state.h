@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/choice.h"
+#include "engine/generation.h"
+#include "engine/loop.h"
+
+namespace octavo {
+
+struct Generation::State {
+  // The choices are the sequences that count from `first_id`.
+  State(Request submitted, const Tokenizer* tokenizer, Loop& engine_loop, SequenceId first_sequence,
+        std::shared_ptr<Mailbox> inbox);
+  ~State();
+
+  Update poll();
+
+  Request request;
+  Loop& loop;
+  SequenceId first_id;
+  std::shared_ptr<Mailbox> mailbox;
+  StopStrings stops;
+  std::vector<Choice> choices;
+  int unfinished;
+  bool has_prompt_result = false;
+  std::vector<Progress> unread;
+};
+
+}  // namespace octavo

@@ -1,0 +1,80 @@
+#include "engine/jobs.h"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+
+#include "base/hash.h"
+
+namespace octavo {
+namespace {
+
+// These two are vLLM's.
+constexpr double kLowestTemperature = 1e-5;
+constexpr double kLargestBias = 100;
+
+std::vector<TokenId> sorted_union(std::vector<TokenId> tokens, const std::vector<TokenId>& more) {
+  tokens.insert(tokens.end(), more.begin(), more.end());
+  std::ranges::sort(tokens);
+  tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+  return tokens;
+}
+
+float positive_float(double value) { return std::max(static_cast<float>(value), std::numeric_limits<float>::min()); }
+
+SamplingRules make_rules(const Request& request, const ModelInfo& model) {
+  const SamplingParams& params = request.params;
+  SamplingRules rules = {{
+      .temperature = params.temperature < kLowestTemperature ? 0 : static_cast<float>(params.temperature),
+      .min_p = static_cast<float>(params.min_p),
+      .top_k = params.top_k < model.vocab_size ? std::max(params.top_k, 0) : 0,
+      .top_p = positive_float(params.top_p),
+      .repetition_penalty = positive_float(params.repetition_penalty),
+      .frequency_penalty = static_cast<float>(params.frequency_penalty),
+      .presence_penalty = static_cast<float>(params.presence_penalty),
+      .suppress_until = static_cast<int32_t>(request.prompt.size()) + params.min_tokens,
+  }};
+  for (const auto& [token, bias] : params.logit_bias) {
+    rules.biases.push_back({token, static_cast<float>(std::clamp(bias, -kLargestBias, kLargestBias))});
+  }
+  if (params.min_tokens > 0) rules.suppressed = sorted_union(params.stop_token_ids, model.eos_tokens);
+  return rules;
+}
+
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>()(entropy);
+}
+
+// Without prefix caching, the choices of one request still share their prompt with each other.
+std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, bool prefix_caching) {
+  if (prefix_caching) return Digest{};
+  if (request.params.n == 1) return std::nullopt;
+  return sha256({std::as_bytes(std::span(&first_id, 1))});
+}
+
+}  // namespace
+
+std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id, bool prefix_caching) {
+  const SamplingParams& params = request.params;
+  const int room = model.max_model_len - static_cast<int>(request.prompt.size());
+  const Job common = {
+      .priority = request.priority,
+      .prompt = request.prompt,
+      .cache_scope = cache_scope(request, first_id, prefix_caching),
+      .sampling = make_rules(request, model),
+      .max_tokens = std::max(1, params.max_tokens.value_or(room)),
+      .stop_tokens = sorted_union(params.stop_token_ids, params.ignore_eos ? std::vector<TokenId>{} : model.eos_tokens),
+      .logprobs = params.logprobs.value_or(OCTAVO_NONE),
+  };
+  const uint64_t seed = params.seed ? *params.seed : fresh_seed();
+  std::vector<Job> jobs(params.n, common);
+  for (int choice = 0; choice < params.n; ++choice) {
+    jobs[choice].id = first_id + choice;
+    jobs[choice].sampling.settings.noise_key = scramble(scramble(seed) + choice);
+  }
+  jobs.front().prompt_logprobs = params.prompt_logprobs.value_or(OCTAVO_NONE);
+  return jobs;
+}
+
+}  // namespace octavo

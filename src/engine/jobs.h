@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/model_info.h"
+#include "engine/request.h"
+#include "schedule/job.h"
+
+namespace octavo {
+
+// A job for each choice of a valid request, with ids that count from `first_id`. The first choice
+// scores the prompt. A request for no tokens still draws one, which its Generation drops.
+std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id, bool prefix_caching);
+
+}  // namespace octavo

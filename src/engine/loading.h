@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/model_info.h"
+#include "engine/options.h"
+#include "schedule/scheduler.h"
+#include "text/tokenizer/tokenizer.h"
+#include "worker/worker.h"
+
+namespace octavo {
+
+struct LoadedModel {
+  ModelInfo info;
+  std::optional<Tokenizer> tokenizer;
+  Worker worker;  // With its cache allocated.
+  SchedulerOptions scheduling;
+};
+
+// Everything between the options and the first step. Throws InvalidArgument, LoadError or DeviceError.
+LoadedModel load_model(const EngineOptions& options);
+
+}  // namespace octavo

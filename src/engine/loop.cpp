@@ -1,0 +1,130 @@
+#include "engine/loop.h"
+
+#include <iterator>
+#include <utility>
+
+#include "base/error.h"
+
+namespace octavo {
+
+Loop::Loop(Worker worker, const SchedulerOptions& options)
+    : worker_(std::move(worker)),
+      max_steps_in_flight_(worker_.device().describe().max_steps_in_flight),
+      scheduler_(options),
+      stats_{.pages = options.cache.pages},
+      thread_([this] { run(); }) {}
+
+Loop::~Loop() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_closing_ = true;
+  }
+  has_news_.notify_one();
+  thread_.join();
+}
+
+void Loop::add(std::vector<Arrival> arrivals) {
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw DeviceError("{}", *failure_);
+  arrivals_.insert(arrivals_.end(), std::make_move_iterator(arrivals.begin()), std::make_move_iterator(arrivals.end()));
+  stats_.waiting += static_cast<int>(arrivals.size());
+  has_news_.notify_one();
+}
+
+void Loop::abort(SequenceId id) {
+  const std::lock_guard lock(mutex_);
+  aborts_.push_back(id);
+  has_news_.notify_one();
+}
+
+EngineStats Loop::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+std::optional<std::string> Loop::failure() const {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+// The next step is queued on the device before this waits for the one that is running, so the
+// device never waits for the host.
+void Loop::run() {
+  try {
+    while (receive()) {
+      launch();
+      publish_stats();
+      if (!in_flight_.empty()) retire();
+    }
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+}
+
+// Takes in arrivals and aborts, sleeping while there is no work. False once the loop should end.
+bool Loop::receive() {
+  std::unique_lock lock(mutex_);
+  if (scheduler_.is_idle()) {
+    scheduler_.check_idle();
+    has_news_.wait(lock, [&] { return is_closing_ || !arrivals_.empty() || !aborts_.empty(); });
+  }
+  if (is_closing_) return false;
+  std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
+  const std::vector<SequenceId> aborts = std::exchange(aborts_, {});
+  lock.unlock();
+
+  for (Arrival& arrival : arrivals) mailboxes_.emplace(arrival.job.id, std::move(arrival.mailbox));
+  for (Arrival& arrival : arrivals) scheduler_.add(std::move(arrival.job));
+  for (const SequenceId id : aborts) {
+    scheduler_.abort(id);
+    mailboxes_.erase(id);
+  }
+  return true;
+}
+
+void Loop::launch() {
+  while (std::ssize(in_flight_) < max_steps_in_flight_) {
+    std::optional<Step> step = scheduler_.schedule();
+    if (!step) break;
+    worker_.forward(*step);
+    worker_.sample(*step);
+    in_flight_.push_back(std::move(*step));
+    ++steps_;
+  }
+  OCTAVO_CHECK(!in_flight_.empty() || scheduler_.is_idle());
+}
+
+void Loop::retire() {
+  std::vector<Progress> reports = scheduler_.retire(worker_.wait(in_flight_.front()));
+  in_flight_.pop_front();
+  publish_stats();
+  for (Progress& progress : reports) {
+    const auto place = mailboxes_.find(progress.id);
+    const bool is_last = progress.ending != Ending::kNone;
+    place->second->put(std::move(progress));
+    if (is_last) mailboxes_.erase(place);
+  }
+}
+
+void Loop::publish_stats() {
+  const std::lock_guard lock(mutex_);
+  stats_ = {
+      .running = scheduler_.running_count(),
+      .waiting = scheduler_.waiting_count() + static_cast<int>(arrivals_.size()),
+      .pages_in_use = scheduler_.pages().size() - scheduler_.pages().free_count(),
+      .pages = scheduler_.pages().size(),
+      .steps = steps_,
+      .preemptions = scheduler_.preemptions(),
+  };
+}
+
+void Loop::fail(const std::string& cause) {
+  std::unique_lock lock(mutex_);
+  failure_ = cause;
+  const std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
+  lock.unlock();
+  for (const Arrival& arrival : arrivals) arrival.mailbox->fail(cause);
+  for (const auto& [id, mailbox] : mailboxes_) mailbox->fail(cause);
+}
+
+}  // namespace octavo

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/mailbox.h"
+#include "engine/stats.h"
+#include "schedule/scheduler.h"
+#include "worker/worker.h"
+
+namespace octavo {
+
+struct Arrival {
+  Job job;
+  std::shared_ptr<Mailbox> mailbox;
+};
+
+// The engine's thread, sole owner of the scheduler and the worker. Any thread may call the methods.
+class Loop {
+ public:
+  Loop(Worker worker, const SchedulerOptions& options);
+  ~Loop();
+
+  // Throws DeviceError if the loop has failed.
+  void add(std::vector<Arrival> arrivals);
+  void abort(SequenceId id);
+
+  EngineStats stats() const;
+  std::optional<std::string> failure() const;
+
+ private:
+  void run();
+  bool receive();
+  void launch();
+  void retire();
+  void publish_stats();
+  void fail(const std::string& cause);
+
+  // The thread's own.
+  Worker worker_;
+  int max_steps_in_flight_;
+  Scheduler scheduler_;
+  std::deque<Step> in_flight_;
+  std::unordered_map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;
+  uint64_t steps_ = 0;
+
+  // Shared, under the mutex.
+  mutable std::mutex mutex_;
+  std::condition_variable has_news_;
+  std::vector<Arrival> arrivals_;
+  std::vector<SequenceId> aborts_;
+  bool is_closing_ = false;
+  EngineStats stats_;
+  std::optional<std::string> failure_;
+
+  std::thread thread_;
+};
+
+}  // namespace octavo

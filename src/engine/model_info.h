@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace octavo {
+
+class Config;
+class Tokenizer;
+
+struct ModelInfo {
+  std::filesystem::path folder;
+  std::string device;
+  std::string dtype;
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_logprobs = 0;
+  std::vector<TokenId> eos_tokens;
+  // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
+  SamplingParams sampling_defaults;
+};
+
+// Fills in eos_tokens and sampling_defaults, given the fields before them. Throws LoadError.
+void read_generation_config(const Config& model_config, const Tokenizer* tokenizer, ModelInfo& info);
+
+}  // namespace octavo

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "program/program.h"
+
+namespace octavo {
+
+// Every value that an op reads or writes.
+std::vector<int32_t> values_of(const OctavoOp& op);
+
+uint64_t bytes_of(const OctavoValue& value, const OctavoLimits& limits);
+
+// Gives each value an offset, sharing bytes between values that are never alive together, and
+// returns the arena's size.
+uint64_t plan_arena(Program& program, const OctavoLimits& limits);
+
+}  // namespace octavo

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <vector>
+
+#include "base/dtype.h"
+#include "program/weight.h"
+
+namespace octavo {
+
+// A model as a back end sees it: octavo/backend.h defines the ops. The weights may point into a
+// checkpoint, which must then outlive the program.
+struct Program {
+  DType dtype = DType::kF32;
+  std::vector<OctavoOp> ops;
+  std::vector<OctavoValue> values;  // Their offsets are for plan_arena to fill in.
+  std::vector<Weight> weights;
+  std::vector<OctavoCacheGroup> cache_groups;
+  int32_t logits = OCTAVO_NONE;
+  int max_model_len = 0;
+
+  int vocab_size() const { return values[logits].width; }
+};
+
+constexpr OctavoDType to_backend(DType dtype) {
+  return dtype == DType::kF32 ? OCTAVO_F32 : dtype == DType::kF16 ? OCTAVO_F16 : OCTAVO_BF16;
+}
+
+}  // namespace octavo

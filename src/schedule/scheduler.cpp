@@ -1,0 +1,226 @@
+#include "schedule/scheduler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace octavo {
+namespace {
+
+// A step's work as a multiple of its token limit: less while clients wait for their next tokens.
+constexpr double kWorkWhileStreaming = 0.5;
+constexpr double kWorkOtherwise = 2;
+// How many waiting sequences a step may pass over to admit later ones.
+constexpr int kLookahead = 32;
+// Long chunks end at multiples of this, where kernels' tiles do.
+constexpr int kChunkAlignment = 128;
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options.cache) {
+  for (int slot = options.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void Scheduler::add(Job job) {
+  const SequenceId id = job.id;
+  const auto [place, is_new] = entries_.try_emplace(id, Sequence(std::move(job), cache_.page_size()));
+  OCTAVO_CHECK(is_new);
+  waiting_.emplace(place->second.sequence.rank(), &place->second);
+}
+
+void Scheduler::abort(SequenceId id) {
+  const auto found = entries_.find(id);
+  if (found != entries_.end() && found->second.state != State::kEnded) stop(found->second, State::kEnded);
+}
+
+std::optional<Step> Scheduler::schedule() {
+  Draft draft = {.budget = {options_.step_tokens, options_.step_outputs, kWorkOtherwise * options_.step_tokens,
+                            options_.attention_parity}};
+  extend_streams(draft);
+  admit_short_prompts(draft);
+  extend_readers(draft);
+  admit_in_order(draft);
+  if (draft.spans.empty()) return std::nullopt;
+  flights_.push_back(std::move(draft.spans));
+  return std::move(draft.step);
+}
+
+std::vector<Progress> Scheduler::retire(StepResult result) {
+  std::vector<Progress> reports;
+  std::span<ScoredToken> answers = result;
+  for (const auto& [entry, span] : flights_.front()) {
+    OCTAVO_CHECK(span.output_count <= std::ssize(answers));
+    if (entry->state != State::kEnded) {
+      if (auto progress = entry->sequence.absorb(answers.first(span.output_count))) {
+        if (progress->ending != Ending::kNone) stop(*entry, State::kEnded);
+        reports.push_back(std::move(*progress));
+      }
+    }
+    answers = answers.subspan(span.output_count);
+    cache_.publish(entry->lease, entry->sequence.hashes(), span.length_bound);
+    cache_.trim(entry->lease, span.length_bound);
+    --entry->spans_in_flight;
+    release_if_done(*entry);
+  }
+  flights_.pop_front();
+  return reports;
+}
+
+void Scheduler::check_idle() const {
+  OCTAVO_CHECK(is_idle() && flights_.empty() && waiting_.empty() && running_.empty());
+  OCTAVO_CHECK(std::ssize(free_slots_) == options_.slots && pages().free_count() == pages().size());
+}
+
+// Sequences that are one token behind go first: they cost little, and someone is waiting for each.
+void Scheduler::extend_streams(Draft& draft) {
+  bool has_streams = false;
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto rank = next->first;
+    Entry& entry = *next->second;
+    const Sequence& sequence = entry.sequence;
+    if (sequence.behind() > 1) {
+      draft.readers.push_back(&entry);
+    } else if (sequence.behind() == 1 && draft.budget.tokens > 0 && draft.budget.outputs > 0) {
+      has_streams = has_streams || sequence.is_streaming();
+      extend(entry, sequence.wanted(), draft);
+    }
+    next = running_.upper_bound(rank);  // Extending may have preempted it, or those after it.
+  }
+  draft.budget.work = (has_streams ? kWorkWhileStreaming : kWorkOtherwise) * options_.step_tokens;
+}
+
+// Prompts that are read in order would wait for a long one. So while the rest of this step cannot
+// finish those being read, half of it goes to later prompts that it can finish.
+void Scheduler::admit_short_prompts(Draft& draft) {
+  double backlog = 0;
+  int backlog_tokens = 0;
+  for (const Entry* reader : draft.readers) {
+    backlog += draft.budget.work_of(reader->sequence.scheduled(), reader->sequence.wanted());
+    backlog_tokens += reader->sequence.behind();
+  }
+  if (backlog <= draft.budget.work && backlog_tokens <= draft.budget.tokens) return;
+
+  const Budget kept = draft.budget.half();
+  int passed = 0;
+  for (auto next = waiting_.begin(); next != waiting_.end() && passed < kLookahead;) {
+    const Budget share = {draft.budget.tokens - kept.tokens, draft.budget.outputs - kept.outputs,
+                          draft.budget.work - kept.work, kept.attention_parity};
+    if (admit(*next++->second, draft, &share) != Admitted::kYes) ++passed;
+  }
+}
+
+void Scheduler::extend_readers(Draft& draft) {
+  for (Entry* reader : draft.readers) {
+    if (reader->state != State::kRunning) continue;
+    const int begin = reader->sequence.scheduled();
+    const int end = span_end(reader->sequence, begin, draft.budget);
+    if (end > begin) {
+      extend(*reader, end, draft);
+    } else {
+      draft.is_closed = true;
+    }
+  }
+}
+
+void Scheduler::admit_in_order(Draft& draft) {
+  int passed = 0;
+  for (auto next = waiting_.begin(); next != waiting_.end() && passed < kLookahead;) {
+    const Admitted admitted = admit(*next++->second, draft);
+    if (admitted == Admitted::kNoRoom) return;
+    if (admitted == Admitted::kLater) ++passed;
+  }
+}
+
+int Scheduler::span_end(const Sequence& sequence, int begin, const Budget& budget) const {
+  if (budget.work <= 0) return begin;
+  int end = budget.reach(begin);
+  if (options_.span_tokens > 0) end = std::min(end, begin + options_.span_tokens);
+  if (end < sequence.wanted() && end - begin >= 4 * kChunkAlignment) end -= end % kChunkAlignment;
+  // The limits on work and on one sequence's share yield to the least that can be done.
+  end = std::min(std::max(end, sequence.first_cut(begin)), begin + budget.tokens);
+  return sequence.last_cut(end, budget.outputs);
+}
+
+void Scheduler::extend(Entry& entry, int end, Draft& draft) {
+  if (!cache_.reserve(entry.lease, end)) {
+    draft.is_closed = true;
+    if (!preempt_for(entry, end)) return;
+  }
+  KvCache::announce(entry.lease, entry.slot, draft.step.page_updates);
+  const OctavoSpan span = entry.sequence.advance(entry.slot, end, draft.step);
+  // Spans run in order, so whoever is admitted next, even to this step, may count on these pages.
+  if (span.token_count > 1) cache_.publish(entry.lease, entry.sequence.hashes(), end);
+  ++entry.spans_in_flight;
+  draft.spans.push_back({&entry, span});
+  draft.budget.tokens -= span.token_count;
+  draft.budget.outputs -= span.output_count;
+  draft.budget.work -= draft.budget.work_of(end - span.token_count, end);
+}
+
+Scheduler::Admitted Scheduler::admit(Entry& entry, Draft& draft, const Budget* whole_within) {
+  const Budget& budget = whole_within != nullptr ? *whole_within : draft.budget;
+  const bool has_room = !draft.is_closed && !free_slots_.empty() && budget.tokens > 0 && budget.work > 0;
+  if (!has_room || entry.spans_in_flight > 0) return Admitted::kNoRoom;
+
+  Sequence& sequence = entry.sequence;
+  const int prefix = cache_.find_prefix(sequence.hashes(), [&](int end) { return sequence.can_start_at(end); });
+  if (is_being_computed(sequence, prefix, draft)) return Admitted::kLater;
+  const int end = span_end(sequence, prefix, budget);
+  if (end <= prefix || (whole_within != nullptr && end < sequence.wanted())) return Admitted::kNoRoom;
+  std::optional<Lease> lease = cache_.open(sequence.hashes(), prefix, sequence.wanted());
+  if (!lease) return Admitted::kNoRoom;
+
+  entry.lease = std::move(*lease);
+  entry.slot = free_slots_.back();
+  free_slots_.pop_back();
+  entry.state = State::kRunning;
+  running_.insert(waiting_.extract(sequence.rank()));
+  draft.step.admissions.push_back(sequence.start(entry.slot, prefix));
+  extend(entry, end, draft);
+  if (end < sequence.wanted()) draft.readers.push_back(&entry);
+  return Admitted::kYes;
+}
+
+// Whether the page after the prefix is one that a running sequence has yet to reach.
+bool Scheduler::is_being_computed(const Sequence& sequence, int prefix, const Draft& draft) const {
+  const size_t page = prefix / cache_.page_size();
+  const int page_end = prefix + cache_.page_size();
+  if (page >= sequence.hashes().size() || !sequence.can_start_at(page_end)) return false;
+  return std::ranges::any_of(draft.readers, [&](const Entry* reader) {
+    const Sequence& other = reader->sequence;
+    return reader->state == State::kRunning && other.scheduled() < page_end && page < other.hashes().size() &&
+           other.hashes()[page] == sequence.hashes()[page];
+  });
+}
+
+// Stops the last running sequences until the entry's lease has grown, or cannot in this step.
+bool Scheduler::preempt_for(Entry& entry, int length) {
+  do {
+    // A sequence that holds a slot without running is about to give its pages back.
+    const bool pages_are_coming = std::ssize(free_slots_) + running_count() < options_.slots;
+    if (pages_are_coming) return false;
+    Entry& victim = *running_.rbegin()->second;
+    ++preemptions_;
+    stop(victim, State::kWaiting);
+    if (&victim == &entry) return false;
+  } while (!cache_.reserve(entry.lease, length));
+  return true;
+}
+
+void Scheduler::stop(Entry& entry, State state) {
+  auto place = (entry.state == State::kRunning ? running_ : waiting_).extract(entry.sequence.rank());
+  if (state == State::kWaiting) waiting_.insert(std::move(place));
+  entry.state = state;
+  release_if_done(entry);
+}
+
+void Scheduler::release_if_done(Entry& entry) {
+  if (entry.state == State::kRunning || entry.spans_in_flight > 0) return;
+  if (entry.slot != OCTAVO_NONE) {
+    cache_.close(std::exchange(entry.lease, {}));
+    free_slots_.push_back(std::exchange(entry.slot, OCTAVO_NONE));
+  }
+  if (entry.state == State::kEnded) entries_.erase(entry.sequence.id());
+}
+
+}  // namespace octavo

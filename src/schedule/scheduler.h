@@ -1,0 +1,96 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/kv_cache.h"
+#include "schedule/budget.h"
+#include "schedule/sequence.h"
+
+namespace octavo {
+
+struct SchedulerOptions {
+  CacheSpec cache;
+  int slots = 0;
+  int step_tokens = 0;
+  int step_outputs = 0;
+  int span_tokens = 0;          // The most that one sequence gets of a step; 0 for no limit.
+  double attention_parity = 1;  // See Budget.
+};
+
+// Decides what each step computes. It runs ahead of the device: `schedule` may be called while
+// earlier steps are in flight, and `retire` takes their results in order. For one thread only.
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options);
+
+  void add(Job job);
+  // Nothing more is reported of the sequence. It may have ended already.
+  void abort(SequenceId id);
+
+  // Nothing, if no sequence can move before a step in flight is retired.
+  std::optional<Step> schedule();
+  std::vector<Progress> retire(StepResult result);
+
+  bool is_idle() const { return entries_.empty(); }
+  int steps_in_flight() const { return static_cast<int>(flights_.size()); }
+  int running_count() const { return static_cast<int>(running_.size()); }
+  int waiting_count() const { return static_cast<int>(waiting_.size()); }
+  uint64_t preemptions() const { return preemptions_; }
+  const PagePool& pages() const { return cache_.pool(); }
+  // Aborts the process if an idle scheduler has lost a page or a slot.
+  void check_idle() const;
+
+ private:
+  enum class State : uint8_t { kWaiting, kRunning, kEnded };
+
+  // A sequence keeps its slot and lease after it stops running, until its spans in flight are done.
+  struct Entry {
+    Sequence sequence;
+    State state = State::kWaiting;
+    int slot = OCTAVO_NONE;
+    Lease lease;
+    int spans_in_flight = 0;
+  };
+  struct SpanInFlight {
+    Entry* entry;
+    OctavoSpan span;
+  };
+  // A step in the making.
+  struct Draft {
+    Step step;
+    std::vector<SpanInFlight> spans;
+    Budget budget;
+    std::vector<Entry*> readers;  // The running sequences that are more than a token behind.
+    bool is_closed = false;       // To admissions, because a running sequence lacks room.
+  };
+  enum class Admitted : uint8_t { kYes, kLater, kNoRoom };
+  using Queue = std::map<std::pair<int, SequenceId>, Entry*>;
+
+  void extend_streams(Draft& draft);
+  void admit_short_prompts(Draft& draft);
+  void extend_readers(Draft& draft);
+  void admit_in_order(Draft& draft);
+
+  int span_end(const Sequence& sequence, int begin, const Budget& budget) const;
+  void extend(Entry& entry, int end, Draft& draft);
+  Admitted admit(Entry& entry, Draft& draft, const Budget* whole_within = nullptr);
+  bool is_being_computed(const Sequence& sequence, int prefix, const Draft& draft) const;
+  bool preempt_for(Entry& entry, int length);
+  void stop(Entry& entry, State state);
+  void release_if_done(Entry& entry);
+
+  SchedulerOptions options_;
+  KvCache cache_;
+  std::vector<int> free_slots_;
+  std::unordered_map<SequenceId, Entry> entries_;
+  Queue waiting_;
+  Queue running_;
+  std::deque<std::vector<SpanInFlight>> flights_;
+  uint64_t preemptions_ = 0;
+};
+
+}  // namespace octavo

@@ -1,0 +1,93 @@
+#include "schedule/sequence.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace octavo {
+
+Sequence::Sequence(Job job, int page_size)
+    : job_(std::move(job)),
+      page_size_(page_size),
+      tokens_(std::move(job_.prompt)),
+      prompt_count_(known_count()),
+      hashes_(job_.cache_scope.value_or(Digest{})),
+      scoring_end_(job_.prompt_logprobs == OCTAVO_NONE ? 0 : prompt_count_ - 1) {
+  OCTAVO_CHECK(prompt_count_ > 0 && job_.max_tokens > 0);
+  hash_new_pages();
+}
+
+int Sequence::wanted() const {
+  // The last token is only handed out, never computed.
+  return prompt_count_ + std::min(drawn_count(), job_.max_tokens - 1);
+}
+
+bool Sequence::can_start_at(int position) const {
+  // Logits are not cached, so any row that needs them must be computed.
+  return position <= first_output() && divided_by(position, job_.indivisible).begin == position;
+}
+
+int Sequence::last_cut(int end, int outputs) const {
+  end = std::min({end, wanted(), first_output() + outputs});
+  return divided_by(end, job_.indivisible).begin;
+}
+
+Admission Sequence::start(int slot, int prefix) {
+  OCTAVO_CHECK(pending_draws_ == 0 && can_start_at(prefix));
+  scheduled_ = prefix;
+  cached_tokens_ = cached_tokens_.value_or(prefix);
+  Admission admission = {.slot = slot, .length = prefix, .sampling = job_.sampling};
+  if (job_.sampling.has_penalties()) {
+    admission.prompt_count = prompt_count_;
+    admission.history = tokens_;
+  }
+  return admission;
+}
+
+OctavoSpan Sequence::advance(int slot, int end, Step& step) {
+  OCTAVO_CHECK(scheduled_ < end && end <= wanted());
+  for (int position = scheduled_; position < end; ++position) {
+    step.tokens.push_back(position < known_count() ? tokens_[position] : OCTAVO_NONE);
+  }
+  const size_t first_query = step.queries.size();
+  for (; scoring_from_ < std::min(end, scoring_end_); ++scoring_from_) {
+    step.queries.push_back({.token = tokens_[scoring_from_ + 1], .top_logprobs = job_.prompt_logprobs});
+  }
+  if (end == wanted()) {
+    step.queries.push_back({.token = OCTAVO_NONE, .top_logprobs = job_.logprobs});
+    ++pending_draws_;
+  }
+  const int token_count = end - std::exchange(scheduled_, end);
+  const auto output_count = static_cast<int>(step.queries.size() - first_query);
+  return step.spans.emplace_back(slot, token_count, output_count, end);
+}
+
+std::optional<Progress> Sequence::absorb(std::span<ScoredToken> answers) {
+  const bool is_first = known_count() == prompt_count_;
+  for (; is_first && !answers.empty() && std::ssize(prompt_logprobs_) < scoring_end_; answers = answers.subspan(1)) {
+    prompt_logprobs_.push_back(std::move(answers.front()));
+  }
+  if (answers.empty()) return std::nullopt;
+
+  OCTAVO_CHECK(answers.size() == 1 && pending_draws_ > 0);
+  Progress progress = {.id = id(), .token = std::move(answers.front())};
+  --pending_draws_;
+  tokens_.push_back(progress.token.token);
+  hash_new_pages();
+  if (is_first) {
+    progress.cached_tokens = cached_tokens_.value();
+    progress.prompt_logprobs = std::exchange(prompt_logprobs_, {});
+  }
+  if (std::ranges::binary_search(job_.stop_tokens, tokens_.back())) {
+    progress.ending = Ending::kStopToken;
+  } else if (known_count() - prompt_count_ == job_.max_tokens) {
+    progress.ending = Ending::kLength;
+  }
+  return progress;
+}
+
+void Sequence::hash_new_pages() {
+  if (job_.cache_scope) hashes_.extend(tokens_, job_.indivisible, page_size_);
+}
+
+}  // namespace octavo

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "cache/page_hashes.h"
+#include "schedule/job.h"
+
+namespace octavo {
+
+// A job's tokens and how far the device has been told to go through them. There are no phases: a
+// sequence is behind by a whole prompt, by one drawn token, or by all that a preemption undid.
+class Sequence {
+ public:
+  Sequence(Job job, int page_size);
+
+  SequenceId id() const { return job_.id; }
+  // Lower is served first and preempted last.
+  std::pair<int, SequenceId> rank() const { return {job_.priority, job_.id}; }
+
+  // The length that the device will have once the steps in flight are done.
+  int scheduled() const { return scheduled_; }
+  // The length that it could reach now, with tokens that are still being drawn.
+  int wanted() const;
+  int behind() const { return wanted() - scheduled_; }
+  // Whether a client is waiting for its next token, rather than its first.
+  bool is_streaming() const { return drawn_count() > 0; }
+
+  std::span<const Digest> hashes() const { return hashes_.digests(); }
+  // Whether computing may begin at `position`, with all before it taken from the cache.
+  bool can_start_at(int position) const;
+  // The furthest that the next span may end, at or before `end`, with this many output rows.
+  int last_cut(int end, int outputs) const;
+  // The nearest that a span from `begin` may end.
+  int first_cut(int begin) const { return divided_by(begin + 1, job_.indivisible).end; }
+
+  // Starts over from a cached prefix. No step of this sequence may be in flight.
+  Admission start(int slot, int prefix);
+  // Adds the span that ends at `end` to the step.
+  OctavoSpan advance(int slot, int end, Step& step);
+  // Takes the answers to the oldest span in flight.
+  std::optional<Progress> absorb(std::span<ScoredToken> answers);
+
+ private:
+  int known_count() const { return static_cast<int>(tokens_.size()); }
+  int drawn_count() const { return known_count() + pending_draws_ - prompt_count_; }
+  // The first position whose logits are still needed.
+  int first_output() const { return scoring_from_ < scoring_end_ ? scoring_from_ : wanted() - 1; }
+  void hash_new_pages();
+
+  Job job_;  // Its prompt has moved to tokens_.
+  int page_size_;
+  std::vector<TokenId> tokens_;
+  int prompt_count_;
+  PageHashes hashes_;
+  int scheduled_ = 0;
+  int pending_draws_ = 0;
+  // The rows that score the prompt and are yet to be scheduled.
+  int scoring_from_ = 0;
+  int scoring_end_;
+  std::vector<ScoredToken> prompt_logprobs_;
+  std::optional<int> cached_tokens_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,43 @@
+// What the scheduler and a worker say to each other. octavo/backend.h defines the parts.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <vector>
+
+#include "base/token.h"
+#include "step/logprobs.h"
+
+namespace octavo {
+
+struct SamplingRules {
+  OctavoSampling settings = {.top_p = 1, .repetition_penalty = 1};
+  std::vector<OctavoBias> biases;
+  std::vector<TokenId> suppressed;
+
+  bool has_penalties() const {
+    return settings.repetition_penalty != 1 || settings.frequency_penalty != 0 || settings.presence_penalty != 0;
+  }
+};
+
+struct Admission {
+  int slot = 0;
+  int length = 0;
+  SamplingRules sampling;
+  int prompt_count = 0;
+  std::vector<TokenId> history;
+};
+
+struct Step {
+  std::vector<Admission> admissions;
+  std::vector<OctavoPageUpdate> page_updates;
+  std::vector<OctavoSpan> spans;
+  std::vector<TokenId> tokens;
+  std::vector<OctavoQuery> queries;
+};
+
+// An answer for each of the step's queries.
+using StepResult = std::vector<ScoredToken>;
+
+}  // namespace octavo

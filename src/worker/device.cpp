@@ -1,0 +1,83 @@
+#include "worker/device.h"
+
+#include <dlfcn.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace octavo {
+namespace {
+
+// The machine lacks the back end or its device, as opposed to having one that fails.
+class Unavailable : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+// The library is never unloaded: a driver's threads and exit handlers may outlive its devices.
+const OctavoBackend* load_table(const std::string& backend) {
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+  const auto path = folder / format("liboctavo-{}.so", backend);
+  if (!std::filesystem::exists(path)) throw Unavailable("this build has no {} back end in {}", backend, folder.string());
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw Unavailable("the {} back end does not load: {}", backend, dlerror());
+
+  auto* entry = reinterpret_cast<decltype(&octavo_backend)>(dlsym(library, "octavo_backend"));
+  if (entry == nullptr) throw DeviceError("{} is not a back end: it does not export octavo_backend", path.string());
+  const OctavoBackend* table = entry();
+  if (table->version != OCTAVO_BACKEND_VERSION || table->size < sizeof(OctavoBackend)) {
+    throw DeviceError("{} was built for version {} of the back-end interface, not for this version {}", path.string(),
+                      table->version, OCTAVO_BACKEND_VERSION);
+  }
+  return table;
+}
+
+int thread_override() {
+  constexpr int kMaxThreads = 4096;
+  const char* variable = std::getenv("OCTAVO_NUM_THREADS");
+  const std::string_view text = variable == nullptr ? "" : variable;
+  if (text.empty()) return 0;
+  int threads = 0;
+  if (std::from_chars(text.begin(), text.end(), threads).ptr != text.end() || threads < 1 || threads > kMaxThreads) {
+    throw InvalidArgument("OCTAVO_NUM_THREADS", "OCTAVO_NUM_THREADS must be from 1 to {}, not '{}'", kMaxThreads, text);
+  }
+  return threads;
+}
+
+}  // namespace
+
+Device Device::open(const std::string& backend) {
+  if (backend != "auto") return Device(backend);
+  try {
+    return Device("cuda");
+  } catch (const Unavailable& reason) {
+    Device cpu("cpu");
+    cpu.passed_over_ = reason.what();
+    return cpu;
+  }
+}
+
+Device::Device(std::string backend)
+    : backend_(std::move(backend)), table_(load_table(backend_)), handle_(nullptr, table_->close) {
+  const OctavoDeviceOptions options = {.size = sizeof options, .index = 0, .threads = thread_override()};
+  OctavoDevice* handle = nullptr;
+  call(&OctavoBackend::open, &options, &handle);
+  handle_.reset(handle);
+}
+
+OctavoDeviceInfo Device::describe() const {
+  OctavoDeviceInfo info = {.size = sizeof info};
+  call(&OctavoBackend::describe, handle(), &info);
+  return info;
+}
+
+void Device::fail(OctavoStatus status, const OctavoError& error) const {
+  if (status == OCTAVO_UNAVAILABLE) throw Unavailable("{}: {}", backend_, error.message);
+  throw DeviceError("{}: {}", backend_, error.message);
+}
+
+}  // namespace octavo
