@@ -107,7 +107,7 @@ Job read_chat_completion(const ServedModel& model, const Field& body) {
 
   std::vector<TokenId> prompt = conversation_prompt(model, body);
   params.max_tokens = max_tokens ? max_tokens : fit_max_tokens(params.max_tokens, prompt.size(), info);
-  job.requests.push_back({std::move(prompt), std::move(params)});
+  job.requests.push_back({std::move(prompt), std::move(params), body["priority"].value_or(0)});
   return job;
 }
 

@@ -12,7 +12,8 @@ namespace octavo::server {
 namespace {
 
 constexpr int kDefaultMaxTokens = 16;
-constexpr size_t kMaxChoices = 16384;
+constexpr size_t kMaxChoices = 1 << 14;
+constexpr size_t kMaxCopiedEntries = 1 << 22;
 constexpr auto kUnsupported = std::to_array<UnsupportedField>({{"prompt_embeds"}, {"suffix", R"("")"}});
 
 int count_characters(std::string_view text) {
@@ -104,15 +105,27 @@ class CompletionFormat : public OpenAiFormat {
   std::vector<Echo> echoes_;
 };
 
+// Every prompt gets its own copy of the parameters, which a small body could make enormous.
+void check_prompt_count(size_t prompts, const SamplingParams& params) {
+  if (prompts * std::max(params.n, 1) > kMaxChoices) {
+    throw InvalidArgument("prompt", "{} prompts with n = {} pass the limit of {} choices", prompts, params.n,
+                          kMaxChoices);
+  }
+  size_t entries = params.logit_bias.size() + params.stop_token_ids.size();
+  for (const std::string& stop : params.stop) entries += std::max<size_t>(stop.size(), 1);
+  if (prompts * entries > kMaxCopiedEntries) {
+    throw InvalidArgument(
+        "prompt", "{} prompts, each with {} biases, stop ids and bytes of stop strings, pass the limit of {} in all",
+        prompts, entries, kMaxCopiedEntries);
+  }
+}
+
 // Each is a text or a list of ids.
-std::vector<Field> split_prompts(const Field& prompt, int n) {
+std::vector<Field> split_prompts(const Field& prompt, const SamplingParams& params) {
   if (prompt.is_string()) return {prompt};
   if (!prompt.is_list()) prompt.refuse_type("a string, a list of token ids, or a list of either");
   if (prompt.size() == 0 || prompt.item(0).is_number()) return {prompt};
-  if (prompt.size() * std::max(n, 1) > kMaxChoices) {
-    throw InvalidArgument("prompt", "{} prompts with n = {} pass the limit of {} choices", prompt.size(), n,
-                          kMaxChoices);
-  }
+  check_prompt_count(prompt.size(), params);
   return prompt.items();
 }
 
@@ -123,6 +136,7 @@ Job read_completion(const ServedModel& model, const Field& body) {
   const ModelInfo& info = model.engine().info();
   const bool echo = body["echo"].value_or(false);
   const bool add_special_tokens = body["add_special_tokens"].value_or(true);
+  const int priority = body["priority"].value_or(0);
   Job job{.stream = body["stream"].value_or(false)};
 
   SamplingParams params = read_sampling(body, info);
@@ -134,8 +148,8 @@ Job read_completion(const ServedModel& model, const Field& body) {
   }
 
   std::vector<Echo> echoes;
-  for (const Field& prompt : split_prompts(body["prompt"], params.n)) {
-    Request& request = job.requests.emplace_back(Request{.params = params});
+  for (const Field& prompt : split_prompts(body["prompt"], params)) {
+    Request& request = job.requests.emplace_back(Request{.params = params, .priority = priority});
     request.prompt = prompt.is_string()
                          ? model.tokenizer_for(prompt).encode(prompt.as<std::string>(), add_special_tokens)
                          : prompt.as<std::vector<TokenId>>();

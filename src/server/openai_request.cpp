@@ -22,7 +22,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"length_penalty", "1"},
     {"logits_processors", "[]"},
     {"logprob_token_ids", "[]"},
-    {"priority", "0"},
     {"repetition_detection"},
     {"response_format", R"({"type":"text"})"},
     {"return_token_offsets", "false"},

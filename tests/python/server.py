@@ -53,7 +53,7 @@ class Server:
             self.log += line
 
     def request(self, method, path, body=None):
-        """The reply's text. `body` is bytes, or something to send as JSON. Raises HttpError unless the status is 200."""
+        """The text of the reply. `body` is bytes, or is sent as JSON. Raises HttpError unless it is a 200."""
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body)
         with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=TIMEOUT)) as connection:

@@ -1,0 +1,84 @@
+// `--device stub`: a back end that computes nothing, for testing what lies above one. It always
+// draws the same token, finds every token impossible, and fails on reading the fatal one.
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <limits>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "common/entry.h"
+
+namespace octavo::backend {
+namespace {
+
+constexpr int32_t kDrawnToken = 1000;
+constexpr int32_t kFatalToken = 666;
+constexpr std::chrono::milliseconds kStepTime{2};
+constexpr float kImpossible = -std::numeric_limits<float>::infinity();
+
+struct StubDevice {
+  explicit StubDevice(const OctavoDeviceOptions& /*options*/) {}
+
+  static OctavoDeviceInfo describe() {
+    return {.size = sizeof(OctavoDeviceInfo),
+            .name = "stub",
+            .total_bytes = uint64_t{64} << 30,
+            .free_bytes = uint64_t{64} << 30,
+            .dtypes = 1U << OCTAVO_F32 | 1U << OCTAVO_F16 | 1U << OCTAVO_BF16,
+            .page_size = 16,
+            .max_steps_in_flight = 2,
+            .keeps_rule = 1};
+  }
+};
+
+class StubModel {
+ public:
+  StubModel(StubDevice& /*device*/, const OctavoProgram& program) {
+    for (int32_t row = 0; row < program.limits.outputs; ++row) {
+      for (int32_t place = 0; place < program.limits.top_logprobs; ++place) top_.push_back({place, kImpossible});
+    }
+  }
+
+  static uint64_t page_bytes() { return 1 << 16; }
+  static void allocate_cache(int32_t /*pages*/) {}
+
+  static void forward(const OctavoStep& step) {
+    if (std::ranges::count(std::span(step.tokens, step.token_count), kFatalToken) > 0) {
+      throw Failure(OCTAVO_FAILED, "it read the fatal token");
+    }
+  }
+
+  void sample(const OctavoQueries& queries) {
+    std::vector<OctavoAnswer>& answers = in_flight_.emplace_back();
+    for (const OctavoQuery& query : std::span(queries.rows, queries.count)) {
+      const int32_t token = query.token == OCTAVO_NONE ? kDrawnToken : query.token;
+      answers.push_back({token, kImpossible, token + 1});
+    }
+  }
+
+  OctavoAnswers wait() {
+    std::this_thread::sleep_for(kStepTime);
+    retired_ = std::move(in_flight_.front());
+    in_flight_.pop_front();
+    return {sizeof(OctavoAnswers), static_cast<int32_t>(retired_.size()), retired_.data(), top_.data()};
+  }
+
+  static void read_value(int32_t /*value*/, int32_t /*row_count*/, float* /*out*/) {
+    throw Failure(OCTAVO_UNSUPPORTED, "it has no values");
+  }
+
+ private:
+  std::deque<std::vector<OctavoAnswer>> in_flight_;
+  std::vector<OctavoAnswer> retired_;
+  std::vector<OctavoLogprob> top_;
+};
+
+}  // namespace
+}  // namespace octavo::backend
+
+const OctavoBackend* octavo_backend() {
+  return &octavo::backend::Entry<octavo::backend::StubDevice, octavo::backend::StubModel>::kTable;
+}
