@@ -21,8 +21,8 @@ CHANNEL = Channel("conda-forge")
 
 
 def entries(path: Path) -> list[str]:
-    lines = (line.strip() for line in path.read_text().splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
+    lines = (line.partition("#")[0].strip() for line in path.read_text().splitlines())
+    return [line for line in lines if line]
 
 
 def lock_path(environment: str) -> Path:
