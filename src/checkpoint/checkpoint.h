@@ -1,18 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <map>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "base/file.h"
 #include "checkpoint/tensor.h"
 
 namespace octavo {
-
-using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 // The weights in a model's folder, mapped into memory: safetensors if there are any, or else
 // pytorch_model.bin; either may be sharded.

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,5 +20,7 @@ struct Tensor {
   std::vector<int64_t> strides;  // In elements.
   const std::byte* data = nullptr;
 };
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace octavo

@@ -1,0 +1,54 @@
+#include "checkpoint/checkpoint.h"
+
+#include "base/error.h"
+#include "checkpoint/bytes.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/weight_files.h"
+
+namespace octavo {
+namespace {
+
+namespace fs = std::filesystem;
+
+FileNames list_folder(const fs::path& folder) {
+  FileNames names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.insert(entry->path().filename().string());
+  }
+  if (error) throw LoadError("cannot read {}: {}", folder.string(), error.message());
+  return names;
+}
+
+FileNames weight_files_in(const fs::path& folder) {
+  FileNames names = choose_weight_files(list_folder(folder));
+  if (names.empty()) throw LoadError("{} has no weights: no *.safetensors and no pytorch_model.bin", folder.string());
+  return is_shard_index(*names.begin()) ? read_shard_index(folder / *names.begin()) : names;
+}
+
+TensorMap read_tensors(const fs::path& path, Bytes file) {
+  try {
+    if (as_text(file).starts_with("version https://git-lfs")) {
+      throw Error("this is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+    }
+    return read_safetensors(file);
+  } catch (const Error& error) {
+    throw LoadError("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) {
+  for (const std::string& name : weight_files_in(folder)) {
+    const fs::path path = folder / name;
+    files_.push_back(std::make_unique<MappedFile>(path));
+    TensorMap shard = read_tensors(path, files_.back()->bytes());
+    tensors_.merge(shard);  // Leaves behind what is there already.
+    if (!shard.empty()) {
+      throw LoadError("{}: tensor {} is also in another shard", path.string(), printable(shard.begin()->first));
+    }
+  }
+}
+
+}  // namespace octavo

@@ -1,0 +1,164 @@
+#include "checkpoint/config.h"
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+
+namespace octavo {
+namespace {
+
+const Json* field(const Json& object, std::string_view key) {
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+// `read` gives nothing for a value of another type.
+template <typename T>
+struct Type;
+
+template <>
+struct Type<bool> {
+  static std::string name() { return "true or false"; }
+  static std::optional<bool> read(const Json& value) {
+    return value.is_boolean() ? std::optional(value.get<bool>()) : std::nullopt;
+  }
+};
+
+template <>
+struct Type<double> {
+  static std::string name() { return "a number"; }
+  static std::optional<double> read(const Json& value) {
+    return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+  }
+};
+
+template <>
+struct Type<int> {
+  static std::string name() { return "a 32-bit integer"; }
+  static std::optional<int> read(const Json& value) {
+    using Limits = std::numeric_limits<int>;
+    const auto number = Type<double>::read(value);
+    if (!number || *number != std::trunc(*number) || *number < Limits::min() || *number > Limits::max()) {
+      return std::nullopt;
+    }
+    return static_cast<int>(*number);
+  }
+};
+
+template <>
+struct Type<std::string> {
+  static std::string name() { return "a string"; }
+  static std::optional<std::string> read(const Json& value) {
+    return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
+  }
+};
+
+template <typename T>
+struct Type<std::vector<T>> {
+  static std::string name() { return Type<T>::name() + " or a list of them"; }
+  static std::optional<std::vector<T>> read(const Json& value) {
+    if (value.is_object()) return std::nullopt;
+    std::vector<T> list;
+    for (const Json& element : value) {  // A lone value iterates as a list of one.
+      auto item = Type<T>::read(element);
+      if (!item) return std::nullopt;
+      list.push_back(std::move(*item));
+    }
+    return list;
+  }
+};
+
+// Python writes and reads NaN and Infinity, which JSON lacks. They become strings here, so that
+// such a field is an error only if it is read.
+std::string quote_non_finite(std::string_view text) {
+  std::string result;
+  bool in_string = false;
+  while (!text.empty()) {
+    size_t length = in_string && text.front() == '\\' ? 2 : 1;
+    std::string_view quote;
+    if (text.front() == '"') in_string = !in_string;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !text.starts_with(word)) continue;
+      length = word.size();
+      quote = "\"";
+    }
+    const std::string_view piece = text.substr(0, length);
+    result.append(quote).append(piece).append(quote);
+    text.remove_prefix(piece.size());
+  }
+  return result;
+}
+
+}  // namespace
+
+Config::Config(std::shared_ptr<const Json> object, std::string origin, std::string prefix)
+    : object_(std::move(object)), origin_(std::move(origin)), prefix_(std::move(prefix)) {}
+
+Config Config::load(const std::filesystem::path& file) { return parse(read_file(file), file.string()); }
+
+Config Config::parse(std::string_view text, std::string origin) {
+  std::shared_ptr<const Json> object;
+  try {
+    object = std::make_shared<const Json>(parse_json(quote_non_finite(text)));
+  } catch (const Error& error) {
+    throw LoadError("{}: {}", origin, error.what());
+  }
+  if (!object->is_object()) throw LoadError("{}: expected a JSON object, not {}", origin, excerpt(*object));
+  return {std::move(object), std::move(origin), ""};
+}
+
+template <typename T>
+std::optional<T> Config::find(std::string_view key) const {
+  const Json* value = field(*object_, key);
+  if (value == nullptr) return std::nullopt;
+  auto result = Type<T>::read(*value);
+  if (!result) refuse(key, "expected " + Type<T>::name());
+  return result;
+}
+
+template <typename T>
+T Config::get(std::string_view key) const {
+  auto result = find<T>(key);
+  if (!result) refuse(key, "expected " + Type<T>::name());
+  return std::move(*result);
+}
+
+int Config::size(std::string_view key, std::optional<int> fallback) const {
+  const int value = fallback ? get<int>(key, *fallback) : get<int>(key);
+  if (value < 1) refuse(key, "it must be at least 1");
+  return value;
+}
+
+bool Config::has(std::string_view key) const { return field(*object_, key) != nullptr; }
+
+std::optional<Config> Config::child(std::string_view key) const {
+  const Json* value = field(*object_, key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) refuse(key, "expected an object");
+  return Config({object_, value}, origin_, format("{}{}.", prefix_, key));
+}
+
+void Config::refuse(std::string_view key, std::string_view reason) const {
+  const auto found = object_->find(key);
+  throw LoadError("{}: {}{} is {}: {}", origin_, prefix_, key, found == object_->end() ? "missing" : excerpt(*found),
+                  reason);
+}
+
+template std::optional<bool> Config::find(std::string_view) const;
+template std::optional<int> Config::find(std::string_view) const;
+template std::optional<double> Config::find(std::string_view) const;
+template std::optional<std::string> Config::find(std::string_view) const;
+template std::optional<std::vector<int>> Config::find(std::string_view) const;
+template std::optional<std::vector<std::string>> Config::find(std::string_view) const;
+template bool Config::get(std::string_view) const;
+template int Config::get(std::string_view) const;
+template double Config::get(std::string_view) const;
+template std::string Config::get(std::string_view) const;
+template std::vector<int> Config::get(std::string_view) const;
+template std::vector<std::string> Config::get(std::string_view) const;
+
+}  // namespace octavo
