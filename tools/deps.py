@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -75,6 +76,9 @@ def main() -> None:
     installing.add_argument("prefix", type=Path)
     args = parser.parse_args()
     asyncio.run(lock(args.environment) if args.command == "lock" else install_into(args.environment, args.prefix))
+    # py-rattler's threads can crash an interpreter that shuts down around them.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
