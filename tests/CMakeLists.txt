@@ -12,6 +12,7 @@ octavo_test(program octavo_models)
 octavo_test(cache octavo_cache)
 octavo_test(schedule octavo_schedule)
 octavo_test(engine octavo_engine)
+add_dependencies(engine_test backends)
 
 add_subdirectory(conformance)
 

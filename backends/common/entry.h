@@ -73,8 +73,7 @@ struct Entry {
   static OctavoStatus wait(OctavoModel* model, OctavoAnswers* answers, OctavoError* error) {
     return guarded(error, [&] { *answers = self(model)->wait(); });
   }
-  static OctavoStatus read_value(OctavoModel* model, int32_t value, int32_t row_count, float* out,
-                                 OctavoError* error) {
+  static OctavoStatus read_value(OctavoModel* model, int32_t value, int32_t row_count, float* out, OctavoError* error) {
     return guarded(error, [&] { self(model)->read_value(value, row_count, out); });
   }
 

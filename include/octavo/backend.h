@@ -28,10 +28,10 @@ extern "C" {
 
 typedef enum OctavoStatus {
   OCTAVO_OK = 0,
-  OCTAVO_UNAVAILABLE = 1,   /* No such device, driver or library on this machine. */
-  OCTAVO_UNSUPPORTED = 2,   /* The program needs something that the back end lacks. */
+  OCTAVO_UNAVAILABLE = 1, /* No such device, driver or library on this machine. */
+  OCTAVO_UNSUPPORTED = 2, /* The program needs something that the back end lacks. */
   OCTAVO_OUT_OF_MEMORY = 3,
-  OCTAVO_FAILED = 4         /* The device failed. Only `unload` and `close` may follow. */
+  OCTAVO_FAILED = 4 /* The device failed. Only `unload` and `close` may follow. */
 } OctavoStatus;
 
 typedef struct OctavoError {
@@ -50,14 +50,14 @@ typedef struct OctavoDeviceOptions {
 
 typedef struct OctavoDeviceInfo {
   size_t size;
-  char name[128];            /* For the log, with the instruction set where there is a choice. */
-  uint64_t total_bytes;      /* The memory that this process could have, used or not. */
-  uint64_t free_bytes;       /* What it can allocate now. */
-  uint32_t dtypes;           /* Bit `1 << t` is set for each OctavoDType that a program may have. */
-  int32_t page_size;         /* Tokens in a cache page, unless the user asks otherwise. */
+  char name[128];              /* For the log, with the instruction set where there is a choice. */
+  uint64_t total_bytes;        /* The memory that this process could have, used or not. */
+  uint64_t free_bytes;         /* What it can allocate now. */
+  uint32_t dtypes;             /* Bit `1 << t` is set for each OctavoDType that a program may have. */
+  int32_t page_size;           /* Tokens in a cache page, unless the user asks otherwise. */
   int32_t max_steps_in_flight; /* 2, or 1 for a device that needs exact lengths on the host. */
-  uint8_t is_host;           /* Its memory is the host's, shared with other programs. */
-  uint8_t f32_values;        /* It wants values in F32 whatever the program's dtype. */
+  uint8_t is_host;             /* Its memory is the host's, shared with other programs. */
+  uint8_t f32_values;          /* It wants values in F32 whatever the program's dtype. */
   uint8_t keeps_rule;
 } OctavoDeviceInfo;
 
@@ -191,11 +191,11 @@ typedef struct OctavoCacheGroup {
 
 /* What no step exceeds. */
 typedef struct OctavoLimits {
-  int32_t slots;       /* Sequences on the device at once. */
-  int32_t tokens;      /* Token rows in a step. */
-  int32_t outputs;     /* Output rows in a step. */
-  int32_t positions;   /* Tokens in a sequence. */
-  int32_t page_size;   /* Tokens in a page. */
+  int32_t slots;     /* Sequences on the device at once. */
+  int32_t tokens;    /* Token rows in a step. */
+  int32_t outputs;   /* Output rows in a step. */
+  int32_t positions; /* Tokens in a sequence. */
+  int32_t page_size; /* Tokens in a page. */
   int32_t top_logprobs;
 } OctavoLimits;
 
@@ -285,7 +285,7 @@ typedef struct OctavoStep {
   const OctavoAdmission* admissions;
   const OctavoPageUpdate* page_updates; /* No entry of a table is named twice. */
   const OctavoSpan* spans;              /* At least one. */
-  const int32_t* tokens; /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
+  const int32_t* tokens;                /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
 } OctavoStep;
 
 /* What to do with one output row. Only a span's last row may draw. */
@@ -335,8 +335,7 @@ typedef struct OctavoBackend {
 
   /* Takes the weights, and all the memory that steps will need but for the cache. What it cannot
    * run, it names with OCTAVO_UNSUPPORTED before reading any weight. */
-  OctavoStatus (*load)(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model,
-                       OctavoError* error);
+  OctavoStatus (*load)(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model, OctavoError* error);
   uint64_t (*page_bytes)(const OctavoModel* model);
   /* Called once, before the first step. Pages are numbered from 0. */
   OctavoStatus (*allocate_cache)(OctavoModel* model, int32_t pages, OctavoError* error);
@@ -351,8 +350,7 @@ typedef struct OctavoBackend {
 
   /* For tests, with no step in flight: the first rows of a value as the last step left them,
    * converted to F32. The value must be one that no op reads, and whose bytes are not reused. */
-  OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out,
-                             OctavoError* error);
+  OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out, OctavoError* error);
 } OctavoBackend;
 
 __attribute__((visibility("default"))) const OctavoBackend* octavo_backend(void);

@@ -29,8 +29,9 @@ struct F16 {
 
   static float widen(uint16_t bits) {
     const uint32_t magnitude = bits & 0x7FFFU;
-    const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
-                                          : std::bit_cast<float>((magnitude << 13) + kRebias * (magnitude < 0x7C00 ? 1 : 2));
+    const float value = magnitude < 0x400
+                            ? static_cast<float>(magnitude) * 0x1p-24F
+                            : std::bit_cast<float>((magnitude << 13) + kRebias * (magnitude < 0x7C00 ? 1 : 2));
     return (bits & 0x8000) != 0 ? -value : value;
   }
 

@@ -45,7 +45,8 @@ uint64_t spare_bytes(const EngineOptions& options, const MemoryUse& memory) {
   return minus(std::min(left, memory.free_after), kDriverBytes);
 }
 
-uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64_t page_bytes, const MemoryUse& memory) {
+uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64_t page_bytes,
+                     const MemoryUse& memory) {
   if (!options.num_gpu_blocks_override && !options.kv_cache_memory_bytes) {
     return std::min(spare_bytes(options, memory) / page_bytes, useful_pages);
   }
@@ -119,7 +120,7 @@ CacheSize choose_cache_size(const EngineOptions& options, const OctavoLimits& li
 
   const auto tokens = static_cast<int>(pages / groups * limits.page_size);
   if (!options.max_model_len && tokens > 0) return {static_cast<int>(pages), tokens};
-  const char* size_flag = options.num_gpu_blocks_override ? "--num-gpu-blocks-override"
+  const char* size_flag = options.num_gpu_blocks_override                   ? "--num-gpu-blocks-override"
                           : options.kv_cache_memory_bytes || memory.is_host ? "--kv-cache-memory-bytes"
                                                                             : "--gpu-memory-utilization";
   throw InvalidArgument("max_model_len",

@@ -57,8 +57,8 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     for (Job& job : make_jobs(request, info(), first_id, state_->options.enable_prefix_caching)) {
       arrivals.push_back({std::move(job), mailbox});
     }
-    generations.emplace_back(
-        std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop, first_id, std::move(mailbox)));
+    generations.emplace_back(std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop,
+                                                                 first_id, std::move(mailbox)));
   }
   state_->loop.add(std::move(arrivals));
   return generations;

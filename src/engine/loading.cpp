@@ -72,8 +72,8 @@ void report(const LoadedModel& model, uint64_t weights, std::chrono::duration<do
   log_info("Loaded {} of {} weights on {} in {:.2f} s", format_bytes(weights), model.info.dtype, model.info.device,
            elapsed.count());
   log_info("The cache has {} for {} tokens, in pages of {}; a sequence may have {}",
-           format_bytes(cache.pages * model.worker.page_bytes()),
-           cache.pages / cache.groups.size() * cache.page_size, cache.page_size, model.info.max_model_len);
+           format_bytes(cache.pages * model.worker.page_bytes()), cache.pages / cache.groups.size() * cache.page_size,
+           cache.page_size, model.info.max_model_len);
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ void check_length(const Request& request, int context) {
   if (prompt == 0) throw InvalidArgument("prompt", "prompt must not be empty");
   if (prompt + (params.max_tokens == 0 ? 0 : 1) > context) {
     throw InvalidArgument("prompt",
-                          "This model's maximum context length is {} tokens, but the prompt alone has {} tokens", context,
-                          prompt);
+                          "This model's maximum context length is {} tokens, but the prompt alone has {} tokens",
+                          context, prompt);
   }
   const int64_t most = params.max_tokens.value_or(context - prompt);
   if (prompt + most > context) {

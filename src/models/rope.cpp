@@ -63,7 +63,8 @@ void scale_yarn(const Config& scaling, double factor, int trained_positions, dou
   const auto magnitude = [&](double slope) { return factor <= 1 ? 1 : 0.1 * slope * std::log(factor) + 1; };
   const double mscale = scaling.get("mscale", 0.0);
   const double mscale_all_dim = scaling.get("mscale_all_dim", 0.0);
-  const double usual = mscale != 0 && mscale_all_dim != 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1);
+  const double usual =
+      mscale != 0 && mscale_all_dim != 0 ? magnitude(mscale) / magnitude(mscale_all_dim) : magnitude(1);
   rope.scale = static_cast<float>(scaling.get("attention_factor", usual));
 }
 

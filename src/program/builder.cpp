@@ -33,8 +33,8 @@ int Builder::choose_context(int usual, int most) {
 Value Builder::embed(const Vocabulary& vocabulary) {
   // Of two tied tensors, a checkpoint may keep either.
   const bool only_head = !source_.has(vocabulary.embedding + ".weight") && source_.has(vocabulary.head + ".weight");
-  embedding_ =
-      load_table(vocabulary.tied && only_head ? vocabulary.head : vocabulary.embedding, vocabulary.size, vocabulary.width);
+  embedding_ = load_table(vocabulary.tied && only_head ? vocabulary.head : vocabulary.embedding, vocabulary.size,
+                          vocabulary.width);
   const Value out = new_value(vocabulary.width);
   new_op(OCTAVO_OP_EMBED).embed = {.out = out.id, .table = embedding_};
   return out;

@@ -176,8 +176,8 @@ Scheduler::Admitted Scheduler::admit(Entry& entry, Draft& draft, const Budget* w
   entry.state = State::kRunning;
   running_.insert(waiting_.extract(sequence.rank()));
   draft.step.admissions.push_back(sequence.start(entry.slot, prefix));
-  extend(entry, end, draft);
   if (end < sequence.wanted()) draft.readers.push_back(&entry);
+  extend(entry, end, draft);
   return Admitted::kYes;
 }
 

@@ -22,7 +22,8 @@ class Unavailable : public DeviceError {
 const OctavoBackend* load_table(const std::string& backend) {
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
   const auto path = folder / format("liboctavo-{}.so", backend);
-  if (!std::filesystem::exists(path)) throw Unavailable("this build has no {} back end in {}", backend, folder.string());
+  if (!std::filesystem::exists(path))
+    throw Unavailable("this build has no {} back end in {}", backend, folder.string());
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw Unavailable("the {} back end does not load: {}", backend, dlerror());
 

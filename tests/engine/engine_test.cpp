@@ -1,0 +1,204 @@
+#include "engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cmath>
+#include <random>
+#include <thread>
+
+#include "base/error.h"
+#include "engine/deployment.h"
+#include "engine/stop_matcher.h"
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace octavo {
+namespace {
+
+using test::throws;
+
+constexpr uint64_t kGiB = 1 << 30;
+
+TEST(StopMatcher, AgreesWithAPlainSearchHoweverTheTextIsCut) {
+  std::mt19937 random(1);
+  const auto word = [&](size_t length) {
+    std::string text(length, 'a');
+    for (char& letter : text) letter += static_cast<char>(random() % 2);
+    return text;
+  };
+  for (int round = 0; round < 2000; ++round) {
+    const std::vector<std::string> strings = {word(3 + random() % 5), word(3 + random() % 5)};
+    const std::string text = word(30);
+    size_t end = 0;
+    size_t length = 0;
+    while (length == 0 && end < text.size()) {
+      const std::string start = text.substr(0, ++end);
+      for (const std::string& stop : strings) length = start.ends_with(stop) ? std::max(length, stop.size()) : length;
+    }
+
+    const bool include_match = round % 2 == 0;
+    const StopStrings stops(strings);
+    StopMatcher matcher(stops, include_match);
+    std::string out;
+    const std::string* match = nullptr;
+    for (size_t from = 0, count = 0; match == nullptr && from < text.size(); from += count) {
+      count = random() % 4;
+      match = matcher.push(text.substr(from, count), true, out);
+    }
+    matcher.finish(out);
+    ASSERT_EQ(out, text.substr(0, include_match ? end : end - length));
+    ASSERT_EQ(match == nullptr ? 0 : match->size(), length);
+  }
+}
+
+TEST(StopMatcher, HoldsBackOnlyWhatMayMatchAndPassesOverWhileUnarmed) {
+  const std::vector<std::string> strings = {"END"};
+  const StopStrings stops(strings);
+  StopMatcher matcher(stops, false);
+  std::string out;
+  EXPECT_EQ(matcher.push("END, EN", false, out), nullptr);
+  EXPECT_EQ(out, "END, ");
+  EXPECT_EQ(matcher.push("D.", true, out), strings.data());
+  EXPECT_EQ(out, "END, ");
+}
+
+TEST(Deployment, GivesTheCacheWhatTheModelLeavesOfTheBudget) {
+  const OctavoLimits limits = {.slots = 1024, .positions = 131072, .page_size = 64};
+  const MemoryUse gpu = {.total = 80 * kGiB, .free_before = 79 * kGiB, .free_after = 63 * kGiB};
+  constexpr uint64_t kPageBytes = 8 << 20;
+  EXPECT_EQ(choose_cache_size({.gpu_memory_utilization = 0.5}, limits, 1, kPageBytes, gpu).pages, 23.25 * 128);
+  EXPECT_EQ(choose_cache_size({.kv_cache_memory_bytes = 20 * kGiB}, limits, 1, kPageBytes, gpu).pages, 20 * 128);
+  EXPECT_EQ(choose_cache_size({.num_gpu_blocks_override = 10}, limits, 1, kPageBytes, gpu).max_model_len, 640);
+  EXPECT_TRUE(throws<InvalidArgument>(
+      [&] { choose_cache_size({.max_model_len = 131072, .gpu_memory_utilization = 0.3}, limits, 1, kPageBytes, gpu); },
+      "lower --max-model-len or raise --gpu-memory-utilization"));
+  EXPECT_TRUE(throws<InvalidArgument>(
+      [&] { choose_cache_size({.kv_cache_memory_bytes = 70 * kGiB}, limits, 1, kPageBytes, gpu); },
+      "only 63.00 GiB free"));
+}
+
+class TinyEngine : public testing::Test {
+ protected:
+  TinyEngine() {
+    folder.write("config.json",
+                 R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "vocab_size": 100,
+        "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 256, "eos_token_id": 2})");
+  }
+
+  static std::vector<TokenId> finish(Generation& generation, Finish* how = nullptr) {
+    std::vector<TokenId> tokens;
+    while (!generation.finished()) {
+      for (const ChoiceDelta& delta : generation.wait().choices) {
+        for (const ScoredToken& token : delta.tokens) tokens.push_back(token.token);
+        if (how != nullptr && delta.finish) *how = *delta.finish;
+      }
+    }
+    return tokens;
+  }
+
+  static std::vector<TokenId> generate(Engine& engine, const Request& request, Finish* how = nullptr) {
+    return finish(engine.submit({request}).front(), how);
+  }
+
+  static void wait_until_idle(const Engine& engine) {
+    while (engine.stats().waiting + engine.stats().pages_in_use > 0) std::this_thread::yield();
+  }
+
+  test::Scratch folder;
+  EngineOptions options = {
+      .model = folder.path(), .device = "cpu", .load_format = "dummy", .skip_tokenizer_init = true};
+};
+
+TEST_F(TinyEngine, EndsAtTheEndOfSequenceButNotBeforeMinTokens) {
+  Engine engine(options);
+  Request request = {{5, 6}, {.temperature = 0, .logit_bias = {{2, 100}, {7, 50}}}};
+  Finish how;
+  EXPECT_EQ(generate(engine, request, &how), std::vector({2}));
+  EXPECT_TRUE(how.reason == FinishReason::kStop && how.stop_reason.index() == 0);
+
+  request.params.min_tokens = 3;
+  EXPECT_EQ(generate(engine, request), std::vector({7, 7, 7, 2}));
+
+  request.params.ignore_eos = true;
+  EXPECT_EQ(generate(engine, request, &how).size(), 254);
+  EXPECT_EQ(how.reason, FinishReason::kLength);
+
+  request.params.stop_token_ids = {2};
+  EXPECT_EQ(generate(engine, request, &how).size(), 4);
+  EXPECT_EQ(std::get<TokenId>(how.stop_reason), 2);
+}
+
+TEST_F(TinyEngine, TakesItsDefaultsFromTheGenerationConfig) {
+  folder.write("generation_config.json", R"({"eos_token_id": [3, 4, 500], "temperature": 0.6, "top_k": 20})");
+  const Engine engine(options);
+  EXPECT_EQ(engine.info().eos_tokens, std::vector({3, 4}));
+  EXPECT_EQ(engine.info().sampling_defaults.temperature, 0.6);
+  EXPECT_EQ(engine.info().sampling_defaults.top_k, 20);
+
+  folder.write("generation_config.json", R"({"top_p": 7})");
+  EXPECT_TRUE(throws<LoadError>([&] { Engine{options}; }, "generation_config.json: top_p must be"));
+}
+
+TEST_F(TinyEngine, RefusesABatchWithABadRequestAndNamesItsField) {
+  Engine engine(options);
+  const std::vector<std::pair<const char*, Request>> cases = {
+      {"prompt", {{}}},
+      {"prompt", {{100}}},
+      {"prompt", {std::vector<TokenId>(256)}},
+      {"max_tokens", {{1}, {.max_tokens = 256}}},
+      {"max_tokens", {{1}, {.max_tokens = INT32_MAX}}},
+      {"min_tokens", {{1}, {.max_tokens = 2, .min_tokens = 3}}},
+      {"n", {{1}, {.n = 0}}},
+      {"temperature", {{1}, {.temperature = NAN}}},
+      {"top_p", {{1}, {.top_p = 0}}},
+      {"logit_bias", {{1}, {.logit_bias = {{-1, 1}}}}},
+      {"stop_token_ids", {{1}, {.stop_token_ids = {100}}}},
+      {"stop", {{1}, {.stop = {"needs a tokenizer"}}}},
+      {"logprobs", {{1}, {.logprobs = 21}}},
+      {"priority", {{1}, {}, 1}},
+  };
+  for (const auto& [field, request] : cases) {
+    try {
+      engine.submit({Request{{1}}, request});
+      ADD_FAILURE() << field;
+    } catch (const InvalidArgument& error) {
+      EXPECT_EQ(error.field(), field);
+    }
+  }
+  EXPECT_EQ(engine.stats().steps, 0);
+}
+
+TEST_F(TinyEngine, ScoresAPromptThatFillsTheContext) {
+  Engine engine(options);
+  auto generations = engine.submit({{std::vector<TokenId>(256, 9), {.n = 2, .max_tokens = 0, .prompt_logprobs = 1}}});
+  EXPECT_EQ(generations[0].wait().prompt.value().logprobs.size(), 255);
+  EXPECT_TRUE(finish(generations[0]).empty());
+}
+
+TEST_F(TinyEngine, ServesManyThreadsThatAbandonSomeRequests) {
+  options.num_gpu_blocks_override = 8;
+  options.block_size = 16;
+  Engine engine(options);
+  const Request request = {{1, 3, 5}, {.seed = 7, .max_tokens = 60, .ignore_eos = true}};
+  const std::vector<TokenId> alone = generate(engine, request);
+
+  std::atomic<int> wakings = 0;
+  const auto client = [&] {
+    for (int round = 0; round < 3; ++round) {
+      auto generations = engine.submit({request, request, request}, [&](size_t) { ++wakings; });
+      generations.pop_back();
+      EXPECT_EQ(finish(generations[0]), alone);
+    }
+  };
+  {
+    std::vector<std::jthread> clients(4);
+    for (std::jthread& thread : clients) thread = std::jthread(client);
+  }
+  wait_until_idle(engine);
+  EXPECT_GE(wakings, 12);
+  EXPECT_FALSE(engine.failure());
+}
+
+}  // namespace
+}  // namespace octavo

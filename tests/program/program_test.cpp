@@ -1,0 +1,155 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "base/error.h"
+#include "models/families.h"
+#include "program/arena.h"
+#include "support/errors.h"
+
+namespace octavo {
+namespace {
+
+using test::throws;
+
+constexpr const char* kLlama8B = R"("model_type": "llama", "intermediate_size": 14336, "num_key_value_heads": 8,
+    "vocab_size": 128256, "max_position_embeddings": 131072)";
+
+Program build(const std::string& fields, std::optional<int> max_model_len = std::nullopt) {
+  const Config config = Config::parse("{" + fields + "}", "config.json");
+  Builder builder(nullptr, {DType::kBF16, DType::kBF16, max_model_len});
+  find_family(config)(config, builder);
+  return std::move(builder).finish();
+}
+
+std::vector<float> read(const Weight& weight, int first_row, int row_count) {
+  std::vector<std::byte> bytes(weight.bytes());
+  weight.read(first_row, row_count, bytes.data());
+  std::vector<float> values(row_count * weight.columns);
+  convert(bytes.data(), weight.dtype, values.data(), DType::kF32, values.size());
+  return values;
+}
+
+std::vector<float> frequencies(const std::string& fields) {
+  const Program program = build(R"("model_type": "llama", "num_hidden_layers": 1, )" + fields);
+  return read(*std::ranges::find(program.weights, "rotary frequencies", &Weight::name), 0, 1);
+}
+
+Tensor view(const std::vector<float>& values, int64_t rows, int64_t columns) {
+  return {DType::kF32, "F32", {rows, columns}, {columns, 1}, reinterpret_cast<const std::byte*>(values.data())};
+}
+
+TEST(Weight, StacksConvertsAndTransposesItsParts) {
+  const std::vector<float> values = {1, 2, 3, 4, 5, 6};
+  const TensorMap tensors = {{"a", view(values, 3, 2)}, {"b", view(values, 2, 3)}};
+  WeightSource source(&tensors, DType::kF16);
+  const Weight weight = {"", DType::kF16, 2, {source.take_matrix("a", 3, 2), source.take_matrix("b", 3, 2, true)}};
+  EXPECT_EQ(read(weight, 2, 3), std::vector<float>({5, 6, 1, 4, 2, 5}));
+  EXPECT_EQ(read(weight, 5, 1), std::vector<float>({3, 6}));
+}
+
+TEST(Weight, MadeUpRowsAreRepeatableAndOfTheUsualSize) {
+  WeightSource source(nullptr, DType::kBF16);
+  const Weight weight = {"", DType::kBF16, 5000, {source.take_matrix("a", 2, 5000), source.take_matrix("b", 2, 5000)}};
+  const std::vector<float> all = read(weight, 0, 4);
+  EXPECT_EQ(read(weight, 3, 1), std::vector(all.begin() + 15000, all.end()));
+  EXPECT_NE(read(weight, 0, 1), read(weight, 1, 1));
+  EXPECT_NE(read(weight, 0, 1), read(weight, 2, 1));
+  EXPECT_NEAR(std::sqrt(std::inner_product(all.begin(), all.end(), all.begin(), 0.0) / 20000), 0.02, 0.001);
+}
+
+TEST(WeightSource, NamesWhatIsMissingMisshapenOrUnused) {
+  const std::vector<float> values(6);
+  const TensorMap tensors = {{"a", view(values, 3, 2)}, {"b.mask", view(values, 3, 2)}, {"c", {.type_name = "I8"}}};
+  WeightSource source(&tensors, DType::kF32);
+  EXPECT_TRUE(throws<LoadError>([&] { source.take_matrix("model.a", 3, 2); }, "lacks the weight model.a"));
+  EXPECT_TRUE(
+      throws<LoadError>([&] { source.take_matrix("a", 2, 3); }, "shape [3, 2], but config.json implies [2, 3]"));
+  EXPECT_TRUE(throws<LoadError>([&] { source.take_matrix("c", 3, 2); }, "has the type I8"));
+  source.allow_missing_prefix("model.");
+  source.take_matrix("model.a", 3, 2);
+  EXPECT_TRUE(throws<LoadError>([&] { source.check_all_taken(); }, "has a weight b.mask"));
+  source.allow_unused(".mask");
+  EXPECT_TRUE(throws<LoadError>([&] { source.check_all_taken(); }, "has a weight c,"));
+}
+
+TEST(Arena, NeverOverlapsValuesWithinAFusionWindowOfEachOther) {
+  const OctavoLimits limits = {.tokens = 100, .outputs = 30};
+  for (const char* fields :
+       {R"("model_type": "qwen3", "num_hidden_layers": 3)", R"("model_type": "gpt2", "n_layer": 3)",
+        R"("model_type": "opt", "do_layer_norm_before": false, "word_embed_proj_dim": 512)"}) {
+    Program program = build(fields);
+    const uint64_t size = plan_arena(program, limits);
+    std::map<int32_t, int> last_use;
+    for (int op = 0; op < std::ssize(program.ops); ++op) {
+      for (const int32_t value : values_of(program.ops[op])) last_use[value] = op;
+    }
+    std::set<int32_t> written;
+    for (int op = 0; op < std::ssize(program.ops); ++op) {
+      for (const int32_t next : values_of(program.ops[op])) {
+        if (written.contains(next)) continue;
+        const OctavoValue& a = program.values[next];
+        EXPECT_TRUE(a.offset % 256 == 0 && a.offset + bytes_of(a, limits) <= size);
+        for (const int32_t earlier : written) {
+          const OctavoValue& b = program.values[earlier];
+          const bool apart = a.offset >= b.offset + bytes_of(b, limits) || b.offset >= a.offset + bytes_of(a, limits);
+          ASSERT_TRUE(apart || last_use[earlier] + OCTAVO_FUSION_WINDOW < op) << fields << ": op " << op;
+        }
+        written.insert(next);
+      }
+    }
+  }
+}
+
+TEST(Families, Llama8BHasItsParametersAndASmallArena) {
+  Program program = build(kLlama8B);
+  uint64_t parameters = 0;
+  for (const Weight& weight : program.weights) parameters += weight.dtype == DType::kBF16 ? weight.bytes() / 2 : 0;
+  EXPECT_EQ(parameters, 8030261248);
+  EXPECT_LT(plan_arena(program, {.tokens = 8192, .outputs = 1024}), 1.3 * (1 << 30));
+}
+
+TEST(Families, EverySpellingOfRopeGivesTheSameFrequencies) {
+  const std::vector<float> plain = frequencies(R"("rope_theta": 500000, "rope_scaling": null)");
+  EXPECT_NE(plain, frequencies(R"("rope_scaling": null)"));
+  EXPECT_EQ(plain, frequencies(R"("rope_parameters": {"rope_type": "default", "rope_theta": 500000.0})"));
+  EXPECT_EQ(plain, frequencies(R"("rope_parameters": {"rope_type": "default"}, "rope_theta": 500000)"));
+  EXPECT_EQ(frequencies(R"("rope_scaling": {"type": "linear", "factor": 4})"),
+            frequencies(R"("rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 10000})"));
+}
+
+TEST(Families, ScalingDecidesTheLongestSequence) {
+  const std::string llama = R"("model_type": "llama", "num_hidden_layers": 1, "max_position_embeddings": 100)";
+  const std::string dynamic = llama + R"(, "rope_scaling": {"type": "dynamic", "factor": 2})";
+  EXPECT_EQ(build(llama + R"(, "rope_scaling": {"type": "linear", "factor": 2})").max_model_len, 200);
+  EXPECT_EQ(build(dynamic).max_model_len, 100);
+  EXPECT_EQ(build(dynamic, 200).max_model_len, 200);
+  EXPECT_TRUE(
+      throws<InvalidArgument>([&] { build(llama, 101); }, "--max-model-len is 101, but the model has only 100"));
+}
+
+TEST(Families, RefuseByNameWhatTheyCannotRun) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("model_type": "mamba")", "model_type is \"mamba\""},
+      {R"("model_type": "llama", "architectures": ["LlamaForSequenceClassification"])", "SequenceClassification"},
+      {R"("model_type": "llama", "quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("model_type": "llama", "rope_scaling": {"rope_type": "spiral"})", "rope_scaling.rope_type is \"spiral\""},
+      {R"("model_type": "llama", "rope_scaling": {"type": "linear", "factor": 0})", "factor is 0"},
+      {R"("model_type": "llama", "hidden_act": "mish")", "mish"},
+      {R"("model_type": "llama", "num_key_value_heads": 5)", "must divide the 32 heads"},
+      {R"("model_type": "llama", "hidden_size": 0)", "hidden_size is 0"},
+      {R"("model_type": "llama", "intermediate_size": 2000000000)", "impossible width"},
+      {R"("model_type": "gpt2", "n_layer": 2000000000)", "impossibly many layers"},
+      {R"("model_type": "gpt2", "n_head": 7)", "n_head is 7"},
+      {R"("model_type": "qwen2", "use_sliding_window": true, "sliding_window": 16)", "sliding-window"},
+      {R"("model_type": "qwen3", "layer_types": ["sliding_attention"])", "sliding-window"},
+  };
+  for (const auto& entry : cases) EXPECT_TRUE(throws<LoadError>([&] { build(entry.first); }, entry.second));
+  EXPECT_NO_THROW(build(R"("model_type": "qwen2", "use_sliding_window": false, "sliding_window": 16)"));
+}
+
+}  // namespace
+}  // namespace octavo

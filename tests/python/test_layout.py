@@ -1,0 +1,55 @@
+"""The layers of docs/architecture.md hold."""
+
+import re
+
+from conftest import ROOT
+
+# What each folder of src/ may include, directly or not, besides base.
+USES = {
+    "base": [],
+    "text": [],
+    "checkpoint": [],
+    "program": ["octavo", "checkpoint"],
+    "models": ["program"],
+    "step": ["octavo"],
+    "cache": ["step"],
+    "schedule": ["cache"],
+    "worker": ["models", "step"],
+    "engine": ["schedule", "worker", "text"],
+    "server": ["engine"],
+    "cli": ["server"],
+}
+OURS = {*USES, "octavo", "common", *(path.name for path in (ROOT / "backends").iterdir() if path.is_dir())}
+
+
+def reachable(layer):
+    return {layer}.union(*(reachable(used) for used in USES.get(layer, [])))
+
+
+def sources(folder):
+    return [path for path in folder.rglob("*") if path.suffix in {".h", ".cpp", ".cu", ".cuh"}]
+
+
+def included_folders(path):
+    folders = set(re.findall(r'#include [<"]([\w.]+)/', path.read_text()))
+    return folders & (OURS | {".."})
+
+
+def test_each_layer_includes_only_those_below_it():
+    for folder in (path for path in (ROOT / "src").iterdir() if path.is_dir()):
+        assert folder.name in USES
+        for path in sources(folder):
+            assert included_folders(path) <= reachable(folder.name) | {"base"}, path
+
+
+def test_a_back_end_knows_only_the_interface():
+    for folder in (path for path in (ROOT / "backends").iterdir() if path.is_dir()):
+        for path in sources(folder):
+            assert included_folders(path) <= {"octavo", "common", folder.name}, path
+
+
+def test_the_core_knows_no_device():
+    for path in sources(ROOT / "src") + sources(ROOT / "include"):
+        assert not re.search(r"#\s*(if|elif|include).*(cuda|hwy|avx|neon|intrin)", path.read_text(), re.IGNORECASE), (
+            path
+        )

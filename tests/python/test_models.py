@@ -1,0 +1,145 @@
+"""Every family computes what transformers computes."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import transformers
+from conftest import ROOT
+from devices import DEVICES, require, serve_ids
+from safetensors.torch import load_file, save_file
+from tiny_models import ROTARY, VARIANTS, errors, make_model, pick, random_tokens, reference_logprobs, rope, score
+
+TOKENS = random_tokens(300)
+TINY_TOLERANCE = 1e-4
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def tiny(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    make_model(*VARIANTS[request.param]).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(params=["chat_model", "gpt2"])
+def real(request):
+    folder = request.getfixturevalue(request.param)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)((ROOT / "LICENSE").read_text()[:4000]).input_ids
+    assert len(tokens) >= 600
+    return folder, tokens[:600]
+
+
+def float32_error(folder, tokens, *flags, reference=None):
+    with serve_ids(folder, "cpu", "--dtype", "float32", *flags) as server:
+        return errors(score(server, tokens, top=5), reference_logprobs(reference or folder, tokens)).max()
+
+
+def check_rounding(folder, tokens, device, dtype):
+    """In 16 bits, the mean error against float32 is at most 1.5 times transformers' own."""
+    require(device)
+    with serve_ids(folder, device, "--dtype", dtype) as server:
+        scores = score(server, tokens, top=5)
+    exact = reference_logprobs(folder, tokens)
+    ours = errors(scores, exact).mean()
+    theirs = pick(reference_logprobs(folder, tokens, dtype) - exact, scores).abs().mean()
+    print(f"mean error {ours:.2e}; transformers' {theirs:.2e}; ratio {ours / theirs:.2f}")
+    assert ours <= 1.5 * theirs
+
+
+def test_tiny_model_in_float32(tiny):
+    assert float32_error(tiny, TOKENS) < TINY_TOLERANCE
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_tiny_model_in_16_bits(tiny, device, dtype):
+    check_rounding(tiny, TOKENS, device, dtype)
+
+
+@pytest.mark.download
+def test_real_model_in_float32(real):
+    error = float32_error(*real)
+    print(f"largest error {error:.2e}")
+    assert error < 2e-3
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("device", DEVICES)
+def test_real_model_in_bfloat16(real, device):
+    check_rounding(*real, device, "bfloat16")
+
+
+def test_the_comparison_notices_a_wrong_rope(tmp_path):
+    make_model(*VARIANTS["llama3"]).save_pretrained(tmp_path / "right")
+    shutil.copytree(tmp_path / "right", tmp_path / "wrong")
+    config = json.loads((tmp_path / "wrong/config.json").read_text())
+    config["rope_parameters"]["factor"] = 7.0
+    (tmp_path / "wrong/config.json").write_text(json.dumps(config))
+    assert float32_error(tmp_path / "wrong", TOKENS, reference=tmp_path / "right") > 1000 * TINY_TOLERANCE
+
+
+def test_dynamic_rope_is_that_of_the_longest_sequence(tmp_path):
+    fields = {**ROTARY, **rope("dynamic", factor=4.0), "max_position_embeddings": 128}
+    make_model("llama", fields).save_pretrained(tmp_path)
+    assert float32_error(tmp_path, TOKENS[:127]) < TINY_TOLERANCE
+    with serve_ids(tmp_path, "cpu", "--dtype", "float32", "--max-model-len", len(TOKENS)) as server:
+        assert errors(score(server, TOKENS[:-1]), reference_logprobs(tmp_path, TOKENS)).max() < TINY_TOLERANCE
+
+
+def save_sharded(model, folder):
+    model.bfloat16().save_pretrained(folder, max_shard_size="100KB")
+    assert len(list(folder.glob("*.safetensors"))) > 1
+
+
+def save_pickled(model, folder):
+    model.config.save_pretrained(folder)
+    torch.save(model.half().state_dict(), folder / "pytorch_model.bin")
+
+
+def save_without_head(model, folder):
+    model.base_model.save_pretrained(folder)
+
+
+def save_only_the_tied_head(model, folder):
+    model.save_pretrained(folder)
+    tensors = load_file(folder / "model.safetensors")
+    tensors["lm_head.weight"] = tensors.pop("model.decoder.embed_tokens.weight")
+    save_file(tensors, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("save", [save_sharded, save_pickled, save_without_head, save_only_the_tied_head])
+def test_each_way_of_saving_gives_the_same_model(tmp_path, save):
+    model = make_model(*VARIANTS["opt"])
+    model.save_pretrained(tmp_path / "plain")
+    save(model, tmp_path / "other")
+    assert float32_error(tmp_path / "other", TOKENS, reference=tmp_path / "plain") < TINY_TOLERANCE
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_penalties_follow_their_definitions(tmp_path, device):
+    """Recomputes each greedy choice from the raw logprobs, to which these two penalties are blind to a shift."""
+    require(device)
+    make_model("llama", {**ROTARY, "vocab_size": 16}).save_pretrained(tmp_path)
+    request = {"prompt": [3, 4, 5], "temperature": 0, "max_tokens": 60, "ignore_eos": True, "return_token_ids": True}
+    request |= {"frequency_penalty": 0.3, "presence_penalty": -0.7, "logit_bias": {"7": 1.5}}
+    with serve_ids(tmp_path, device) as server:
+        drawn = server.post("/v1/completions", request)["choices"][0]["token_ids"]
+        scores = score(server, request["prompt"] + drawn, top=16)
+    for index, token in enumerate(drawn):
+        counts = [drawn[:index].count(other) for other in range(16)]
+        values = [scores[index + 2, t] - 0.3 * c + 0.7 * (c > 0) + 1.5 * (t == 7) for t, c in enumerate(counts)]
+        assert values[token] > max(values) - 1e-4
+    assert len(set(drawn)) > 8
+
+
+def test_greedy_generation_matches_transformers(tmp_path):
+    model = make_model(*VARIANTS["qwen3"])
+    model.save_pretrained(tmp_path)
+    options = {"repetition_penalty": 1.3, "max_new_tokens": 40, "min_new_tokens": 40}
+    expected = model.generate(torch.tensor([TOKENS[:50]]), do_sample=False, **options)[0, 50:].tolist()
+    request = {"prompt": TOKENS[:50], "temperature": 0, "repetition_penalty": 1.3, "max_tokens": 40, "min_tokens": 40}
+    with serve_ids(tmp_path, "cpu", "--dtype", "float32") as server:
+        assert (
+            server.post("/v1/completions", {**request, "return_token_ids": True})["choices"][0]["token_ids"] == expected
+        )
