@@ -1,0 +1,78 @@
+// The KV cache and the two ops that use it.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <compare>
+#include <cstdint>
+#include <memory>
+
+#include "cuda/batch.h"
+#include "cuda/support/queue.h"
+
+namespace octavo::cuda {
+
+// Which kernels a step launches. A graph serves every step with the same plan and the same padded row count.
+struct AttentionPlan {
+  bool decode = false;   // Some spans are short.
+  bool prefill = false;  // Some are long.
+  bool fused = false;    // `rope_store_and_attend` is one kernel.
+
+  auto operator<=>(const AttentionPlan&) const = default;
+};
+
+// What every launch of a step is given.
+struct AttentionStep {
+  AttentionPlan plan;
+  Batch batch;
+  int rows;  // Token rows, padding included. Padding rows of the outputs are left as they were.
+};
+
+// An op with its values and weights as device addresses; an absent weight is null.
+struct RopeStoreCall {
+  OctavoRopeStore op;
+  const void* in;
+  void* out;
+  const void* query_norm;
+  const void* key_norm;
+  const float* frequencies;
+  int frequency_count;
+};
+
+struct AttentionCall {
+  OctavoAttention op;
+  const void* in;
+  void* out;
+};
+
+class Attention {
+ public:
+  // Kernels copy 16 tokens at a time, so larger pages are no faster; they only waste memory and shorten prefix hits.
+  static constexpr int kDefaultPageSize = 16;
+
+  // Takes the workspace. Throws OCTAVO_UNSUPPORTED, naming the shape or page size that it cannot run. The Hopper
+  // kernels are used if `gpu.is_hopper()`.
+  Attention(const OctavoProgram& program, const Gpu& gpu);
+  ~Attention();
+
+  uint64_t page_bytes() const;
+  void allocate_cache(int pages);
+
+  // Once for each step, before its launches and outside any capture. It may queue a copy of the step's work lists,
+  // and does not wait. At most one earlier step may be in flight.
+  AttentionPlan plan(const Queue& queue, const OctavoStep& step);
+
+  // These can be captured. The Batch must be complete before their kernels start.
+  void rope_store(const Queue& queue, const AttentionStep& step, const RopeStoreCall& call) const;
+  void attend(const Queue& queue, const AttentionStep& step, const AttentionCall& call) const;
+  // For neighbouring ops on one cache layer when only the second reads `store.out`, which may be left unwritten.
+  void rope_store_and_attend(const Queue& queue, const AttentionStep& step, const RopeStoreCall& store,
+                             const AttentionCall& call) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace octavo::cuda
