@@ -1,0 +1,48 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <vector>
+
+#include "cpu/batch.h"
+#include "cpu/device.h"
+#include "cpu/kv_cache.h"
+#include "cpu/memory.h"
+
+namespace octavo::cpu {
+
+// Causal attention over the paged cache.
+//
+// Positions are cut into segments at fixed multiples. A query takes its softmax afresh in each segment, and folds the
+// segments' results from left to right. One thread may do all of a query's segments, or many threads one each, with
+// the same arithmetic.
+class Attention {
+ public:
+  Attention(Device& device, const KvCache& cache, const OctavoProgram& program);
+
+  void run(const OctavoAttention& op, const Batch& batch, const float* in, float* out);
+
+ private:
+  // The queries that some neighbouring tokens of a span put to one KV head.
+  struct Task {
+    int first_row, row_count, kv_head;
+    int segments;
+    size_t shared_offset;  // Of its segments' results, when threads share it.
+  };
+  struct Piece {
+    int task, segment;
+  };
+  class Queries;
+
+  // Lists the tasks, and also their pieces if whole tasks would leave threads idle.
+  void plan(const OctavoAttention& op, const Batch& batch);
+
+  Device& device_;
+  const KvCache& cache_;
+  PerThread<float> scratch_;
+  Memory shared_results_;
+  std::vector<Task> tasks_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace octavo::cpu

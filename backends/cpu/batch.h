@@ -1,0 +1,27 @@
+// A step's rows, resolved against the slots.
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace octavo::cpu {
+
+// A sequence's pages, for each cache group.
+using PageTables = std::vector<std::vector<int32_t>>;
+
+struct Batch {
+  struct Row {
+    int32_t token, position, slot;
+    const PageTables* pages;
+  };
+  struct Span {
+    int first_row, row_count;
+  };
+
+  std::vector<Row> rows;
+  std::vector<Span> spans;
+  std::vector<int> outputs;  // The token row of each output row.
+};
+
+}  // namespace octavo::cpu

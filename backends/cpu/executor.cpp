@@ -1,0 +1,176 @@
+#include "cpu/executor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "common/entry.h"
+#include "cpu/linear.h"
+
+namespace octavo::cpu {
+namespace {
+
+// Fewer numbers than this are not worth handing to another thread.
+constexpr int kGrainFloats = 8192;
+
+void require_known(const char* what, int kind, int last) {
+  if (kind >= 0 && kind <= last) return;
+  throw backend::Failure(OCTAVO_UNSUPPORTED,
+                         std::string("the CPU back end lacks ") + what + " kind " + std::to_string(kind));
+}
+
+std::vector<OctavoOp> supported_ops(const OctavoProgram& program) {
+  std::vector<OctavoOp> ops;
+  for (int index = 0; index < program.op_count; ++index) {
+    const OctavoOp& op = *program.ops[index];
+    require_known("op", op.kind, OCTAVO_OP_SELECT);
+    if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
+    if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
+    ops.push_back(op);
+  }
+  return ops;
+}
+
+std::vector<OctavoValue> supported_values(const OctavoProgram& program) {
+  std::vector<OctavoValue> values(program.values, program.values + program.value_count);
+  if (std::ranges::any_of(values, [](const OctavoValue& value) { return value.dtype != OCTAVO_F32; })) {
+    throw backend::Failure(OCTAVO_UNSUPPORTED, "the CPU back end needs all values in F32");
+  }
+  return values;
+}
+
+size_t turns_bytes(const OctavoProgram& program) {
+  size_t head_dim = 0;
+  for (int group = 0; group < program.cache_group_count; ++group) {
+    head_dim = std::max<size_t>(head_dim, program.cache_groups[group].head_dim);
+  }
+  return program.limits.tokens * head_dim * sizeof(float);
+}
+
+}  // namespace
+
+Executor::Executor(Device& device, const KvCache& cache, const OctavoProgram& program)
+    : device_(device),
+      kernels_(device.kernels()),
+      cache_(cache),
+      ops_(supported_ops(program)),
+      values_(supported_values(program)),
+      arena_(program.arena_bytes, "the activations"),
+      attention_(device, cache, program),
+      turns_(turns_bytes(program), "the rotations"),
+      weights_(program, device.pool()) {}
+
+void Executor::run(const Batch& batch) {
+  turns_key_.reset();
+  for (const OctavoOp& op : ops_) {
+    switch (op.kind) {
+      case OCTAVO_OP_EMBED: run(op.embed, batch); break;
+      case OCTAVO_OP_ADD_POSITIONS: run(op.add_positions, batch); break;
+      case OCTAVO_OP_NORM: run(op.norm, batch); break;
+      case OCTAVO_OP_LINEAR: run(op.linear, batch); break;
+      case OCTAVO_OP_ACTIVATION: run(op.activation, batch); break;
+      case OCTAVO_OP_ROPE_STORE: run(op.rope_store, batch); break;
+      case OCTAVO_OP_ATTENTION: run(op.attention, batch); break;
+      case OCTAVO_OP_SELECT: run(op.select, batch); break;
+    }
+  }
+}
+
+int Executor::row_count(int value, const Batch& batch) const {
+  return static_cast<int>(values_[value].rows == OCTAVO_ROWS_TOKENS ? batch.rows.size() : batch.outputs.size());
+}
+
+template <typename Body>
+void Executor::for_rows(int value, const Batch& batch, const Body& body) {
+  const int grain = ceil_div(kGrainFloats, width(value));
+  device_.pool().for_ranges(row_count(value, batch), grain, [&](int begin, int end, int /*thread*/) {
+    for (int index = begin; index < end; ++index) body(index);
+  });
+}
+
+void Executor::run(const OctavoEmbed& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) { weights_.matrix(op.table).read_row(batch.rows[i].token, row(op.out, i)); });
+}
+
+void Executor::run(const OctavoAddPositions& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) {
+    weights_.matrix(op.table).read_row(batch.rows[i].position + op.offset, row(op.out, i));
+    kernels_.blend(row(op.in, i), 1, row(op.out, i), 1, width(op.out), row(op.out, i));
+  });
+}
+
+void Executor::run(const OctavoNorm& op, const Batch& batch) {
+  const Normalisation how = {op.kind, op.epsilon, weights_.vector(op.weight), weights_.vector(op.bias)};
+  const bool adds = op.residual != OCTAVO_NONE;
+  for_rows(op.out, batch, [&](int i) {
+    if (adds) kernels_.blend(row(op.in, i), 1, row(op.residual, i), 1, width(op.out), row(op.sum, i));
+    kernels_.normalise(row(adds ? op.sum : op.in, i), width(op.out), how, row(op.out, i));
+  });
+}
+
+void Executor::run(const OctavoLinear& op, const Batch& batch) {
+  run_linear(device_, {row(op.in, 0), row_count(op.out, batch), weights_.matrix(op.weight), weights_.vector(op.bias),
+                       row(op.out, 0)});
+}
+
+void Executor::run(const OctavoActivation& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) {
+    const float* in = row(op.in, i);
+    kernels_.activate(op.kind, in, op.gated ? in + width(op.out) : nullptr, width(op.out), row(op.out, i));
+  });
+}
+
+void Executor::compute_turns(const OctavoRopeStore& op, const Batch& batch) {
+  const std::pair key(op.frequencies, op.rope_scale);
+  if (op.frequencies == OCTAVO_NONE || turns_key_ == key) return;
+  turns_key_ = key;
+  const float* frequencies = weights_.vector(op.frequencies);
+  const size_t pairs = weights_.columns(op.frequencies);
+  for_rows(op.in, batch, [&](int i) {
+    float* const turns = turns_.data<float>() + 2 * pairs * i;
+    for (size_t pair = 0; pair < pairs; ++pair) {
+      const float angle = static_cast<float>(batch.rows[i].position) * frequencies[pair];
+      turns[pair] = std::cos(angle) * op.rope_scale;
+      turns[pairs + pair] = std::sin(angle) * op.rope_scale;
+    }
+  });
+}
+
+void Executor::prepare_head(const OctavoRopeStore& op, int norm, int row_index, const float* in, float* out) const {
+  const int head_dim = cache_.shape(op.cache).head_dim;
+  if (norm == OCTAVO_NONE) {
+    std::copy_n(in, head_dim, out);
+  } else {
+    kernels_.normalise(in, head_dim, {OCTAVO_NORM_RMS, op.norm_epsilon, weights_.vector(norm), nullptr}, out);
+  }
+  if (op.frequencies == OCTAVO_NONE) return;
+  const size_t pairs = weights_.columns(op.frequencies);
+  const float* const turns = turns_.data<float>() + 2 * pairs * row_index;
+  kernels_.rotate(out, turns, turns + pairs, pairs);
+}
+
+void Executor::run(const OctavoRopeStore& op, const Batch& batch) {
+  compute_turns(op, batch);
+  const int kv_heads = cache_.shape(op.cache).kv_heads, head_dim = cache_.shape(op.cache).head_dim;
+  for_rows(op.in, batch, [&](int i) {
+    const float* in = row(op.in, i);
+    for (int head = 0; head < op.heads; ++head, in += head_dim) {
+      prepare_head(op, op.query_norm, i, in, row(op.out, i) + head * head_dim);
+    }
+    for (int head = 0; head < kv_heads; ++head, in += head_dim) {
+      float key[KvCache::kMaxHeadDim];
+      prepare_head(op, op.key_norm, i, in, key);
+      cache_.store(kernels_, batch.rows[i], op.cache, head, key, in + kv_heads * head_dim);
+    }
+  });
+}
+
+void Executor::run(const OctavoAttention& op, const Batch& batch) {
+  attention_.run(op, batch, row(op.in, 0), row(op.out, 0));
+}
+
+void Executor::run(const OctavoSelect& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) { std::copy_n(row(op.in, batch.outputs[i]), width(op.out), row(op.out, i)); });
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cpu/attention.h"
+#include "cpu/batch.h"
+#include "cpu/device.h"
+#include "cpu/kv_cache.h"
+#include "cpu/memory.h"
+#include "cpu/weights.h"
+
+namespace octavo::cpu {
+
+// Runs a program's ops on a batch, one after another, each across the device's threads.
+class Executor {
+ public:
+  Executor(Device& device, const KvCache& cache, const OctavoProgram& program);
+
+  void run(const Batch& batch);
+
+  int width(int value) const { return values_[value].width; }
+  float* row(int value, size_t index) const {
+    return reinterpret_cast<float*>(arena_.data() + values_[value].offset) + index * width(value);
+  }
+
+ private:
+  int row_count(int value, const Batch& batch) const;
+  // Calls body(row) for each row of a value.
+  template <typename Body>
+  void for_rows(int value, const Batch& batch, const Body& body);
+
+  void run(const OctavoEmbed& op, const Batch& batch);
+  void run(const OctavoAddPositions& op, const Batch& batch);
+  void run(const OctavoNorm& op, const Batch& batch);
+  void run(const OctavoLinear& op, const Batch& batch);
+  void run(const OctavoActivation& op, const Batch& batch);
+  void run(const OctavoRopeStore& op, const Batch& batch);
+  void run(const OctavoAttention& op, const Batch& batch);
+  void run(const OctavoSelect& op, const Batch& batch);
+
+  void compute_turns(const OctavoRopeStore& op, const Batch& batch);
+  void prepare_head(const OctavoRopeStore& op, int norm, int row_index, const float* in, float* out) const;
+
+  Device& device_;
+  const Kernels& kernels_;
+  const KvCache& cache_;
+  std::vector<OctavoOp> ops_;
+  std::vector<OctavoValue> values_;
+  Memory arena_;
+  Attention attention_;
+  // Each row's cosines and then sines, kept for as long as a step's ops use the same frequencies and scale.
+  Memory turns_;
+  std::optional<std::pair<int, float>> turns_key_;
+  Weights weights_;
+};
+
+}  // namespace octavo::cpu

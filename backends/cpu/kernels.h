@@ -1,0 +1,81 @@
+// The inner loops, compiled once for each instruction set. All that blocks, splits or orders work is outside them.
+//
+// No result depends on the alignment of an argument or on what lies past its end.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <cstddef>
+
+#include "cpu/strip.h"
+
+namespace octavo::cpu {
+
+inline constexpr int kTileRows = 6;
+inline constexpr float kZeroRow[kPanelWidth] = {};
+
+// out = start + left * right, for up to kTileRows rows and one panel of columns. Each output is one chain of
+// multiply-adds in order of depth, so a product may be cut anywhere and continued from its own output.
+struct Product {
+  int rows;
+  int depth;
+  const float* left;
+  size_t left_stride;
+  // The right-hand side is in runs of `run_depth` steps, each given by kPanelStrips pointers. Only the first
+  // `strip_count` strips matter, but all may be read, and all their columns of `start` and `out` may be touched.
+  const std::byte* const* strips;
+  int strip_count;
+  int run_depth;
+  const float* start = kZeroRow;
+  size_t start_stride = 0;
+  float* out;
+  size_t out_stride;
+  // Memory that a later product needs: `upcoming_step` more bytes of it are prefetched for each two steps.
+  const std::byte* upcoming = nullptr;
+  size_t upcoming_step = 0;
+};
+
+// How to normalise a row. `bias` may be null.
+struct Normalisation {
+  OctavoNormKind kind;
+  float epsilon;
+  const float* weight;
+  const float* bias;
+};
+
+// The denominator of a softmax is sum * exp(max).
+struct SoftmaxScale {
+  float max, sum;
+};
+
+struct Kernels {
+  const char* isa;
+
+  // Indexed by the OctavoDType of the strips or of `out`.
+  void (*multiply[3])(const Product& product);
+  void (*narrow[3])(const float* in, int count, void* out);
+
+  // out = a * a_scale + b * b_scale.
+  void (*blend)(const float* a, float a_scale, const float* b, float b_scale, int count, float* out);
+  void (*normalise)(const float* in, int count, const Normalisation& how, float* out);
+  // out = f(in) * gate, where `gate` may be null.
+  void (*activate)(OctavoActivationKind kind, const float* in, const float* gate, int count, float* out);
+  // Turns each pair (x[i], x[i + pairs]).
+  void (*rotate)(float* x, const float* cosines, const float* sines, int pairs);
+  // x = exp(x - max x). May overwrite x up to the next multiple of kStripWidth.
+  SoftmaxScale (*exponentiate)(float* x, int count);
+
+  // out = in / divisor, with -inf for NaN. Returns the largest. The functions below take no NaNs.
+  float (*scale_logits)(const float* in, float divisor, int count, float* out);
+  // The sum of exp(x - max) over x >= floor.
+  double (*sum_exp)(const float* x, int count, float max, float floor);
+  // The first index from `begin` with x >= floor, or `count`.
+  int (*find_at_least)(const float* x, int begin, int count, float floor);
+  int (*count_at_least)(const float* x, int count, float floor);
+};
+
+// The best kernels that this CPU runs, but none better than the instruction set named by `cap`, unless that is empty.
+Kernels choose_kernels(const char* cap);
+
+}  // namespace octavo::cpu

@@ -1,0 +1,127 @@
+#include "cpu/model.h"
+
+#include <algorithm>
+#include <cfenv>
+#include <utility>
+
+#include "common/entry.h"
+
+namespace octavo::cpu {
+namespace {
+
+// The caller must round as the pool's threads do, even in a process that flushes subnormals to zero.
+class DefaultRounding {
+ public:
+  DefaultRounding() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultRounding() { std::fesetenv(&saved_); }
+  DefaultRounding(const DefaultRounding&) = delete;
+  DefaultRounding& operator=(const DefaultRounding&) = delete;
+
+ private:
+  std::fenv_t saved_;
+};
+
+}  // namespace
+
+Model::Model(Device& device, const OctavoProgram& program)
+    : device_(device),
+      limits_(program.limits),
+      logits_(program.logits),
+      cache_(program),
+      executor_(device, cache_, program),
+      slots_(limits_.slots, {.pages = PageTables(program.cache_group_count)}),
+      answers_(limits_.outputs),
+      top_logprobs_(sizeof(OctavoLogprob) * limits_.outputs * limits_.top_logprobs, "logprobs") {
+  const int vocabulary = logits_ == OCTAVO_NONE ? 0 : executor_.width(logits_);
+  for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary);
+  batch_.rows.reserve(limits_.tokens);
+}
+
+void Model::forward(const OctavoStep& step) {
+  QueuedStep queued = {
+      .page_updates = {step.page_updates, step.page_updates + step.page_update_count},
+      .spans = {step.spans, step.spans + step.span_count},
+      .tokens = {step.tokens, step.tokens + step.token_count},
+  };
+  for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) {
+    queued.admissions.push_back({admission.slot, admission.length, SamplingState(admission)});
+  }
+  queue_.push_back(std::move(queued));
+}
+
+void Model::sample(const OctavoQueries& queries) {
+  if (queue_.empty()) throw backend::Failure(OCTAVO_FAILED, "sample was called before forward");
+  queue_.back().queries.assign(queries.rows, queries.rows + queries.count);
+}
+
+OctavoAnswers Model::wait() {
+  if (queue_.empty()) throw backend::Failure(OCTAVO_FAILED, "wait was called with no step in flight");
+  QueuedStep step = std::move(queue_.front());
+  queue_.pop_front();
+
+  const DefaultRounding rounding;
+  update_slots(step);
+  form_batch(step);
+  executor_.run(batch_);
+  answer(step.queries);
+  return {sizeof(OctavoAnswers), static_cast<int32_t>(step.queries.size()), answers_.data(),
+          top_logprobs_.data<OctavoLogprob>()};
+}
+
+void Model::update_slots(QueuedStep& step) {
+  for (Admission& admission : step.admissions) {
+    Slot& slot = slots_[admission.slot];
+    slot.length = admission.length;
+    slot.sampling = std::move(admission.sampling);
+  }
+  for (const OctavoPageUpdate& update : step.page_updates) {
+    std::vector<int32_t>& table = slots_[update.slot].pages[update.group];
+    if (update.index >= std::ssize(table)) table.resize(update.index + 1);
+    table[update.index] = update.page;
+  }
+}
+
+void Model::form_batch(const QueuedStep& step) {
+  batch_.rows.clear();
+  batch_.spans.clear();
+  batch_.outputs.clear();
+  int row = 0;
+  for (const OctavoSpan& span : step.spans) {
+    Slot& slot = slots_[span.slot];
+    batch_.spans.push_back({row, span.token_count});
+    for (const int end = row + span.token_count; row < end; ++row) {
+      const int32_t token = step.tokens[row] == OCTAVO_NONE ? slot.last_drawn : step.tokens[row];
+      batch_.rows.push_back({token, slot.length++, span.slot, &slot.pages});
+      if (row >= end - span.output_count) batch_.outputs.push_back(row);
+    }
+  }
+}
+
+void Model::answer(const std::vector<OctavoQuery>& queries) {
+  const int count = static_cast<int>(queries.size());
+  device_.pool().for_each(count, [&](int output, int thread) {
+    const Batch::Row& row = batch_.rows[batch_.outputs[output]];
+    OctavoLogprob* const top = top_logprobs_.data<OctavoLogprob>() + static_cast<size_t>(output) * limits_.top_logprobs;
+    answers_[output] = samplers_[thread].answer(executor_.row(logits_, output), queries[output],
+                                                slots_[row.slot].sampling, row.position + 1, top);
+  });
+  for (int output = 0; output < count; ++output) {
+    if (queries[output].token != OCTAVO_NONE) continue;
+    Slot& slot = slots_[batch_.rows[batch_.outputs[output]].slot];
+    slot.last_drawn = answers_[output].token;
+    slot.sampling.record(slot.last_drawn);
+  }
+}
+
+void Model::read_value(int value, int row_count, float* out) const {
+  std::copy(executor_.row(value, 0), executor_.row(value, row_count), out);
+}
+
+}  // namespace octavo::cpu
+
+const OctavoBackend* octavo_backend() {
+  return &octavo::backend::Entry<octavo::cpu::Device, octavo::cpu::Model>::kTable;
+}

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <deque>
+#include <vector>
+
+#include "cpu/batch.h"
+#include "cpu/device.h"
+#include "cpu/executor.h"
+#include "cpu/kv_cache.h"
+#include "cpu/sampler.h"
+
+namespace octavo::cpu {
+
+// A loaded program and the sequences that run on it. Steps are only queued until `wait`, whose caller computes them
+// along with the pool: a thread of their own would take a core from it.
+class Model {
+ public:
+  Model(Device& device, const OctavoProgram& program);
+
+  uint64_t page_bytes() const { return cache_.page_bytes(); }
+  void allocate_cache(int pages) { cache_.allocate(pages); }
+
+  void forward(const OctavoStep& step);
+  void sample(const OctavoQueries& queries);
+  OctavoAnswers wait();
+
+  void read_value(int value, int row_count, float* out) const;
+
+ private:
+  struct Slot {
+    int32_t length = 0;
+    int32_t last_drawn = 0;
+    PageTables pages;
+    SamplingState sampling;
+  };
+  struct Admission {
+    int32_t slot, length;
+    SamplingState sampling;
+  };
+  struct QueuedStep {
+    std::vector<Admission> admissions;
+    std::vector<OctavoPageUpdate> page_updates;
+    std::vector<OctavoSpan> spans;
+    std::vector<int32_t> tokens;
+    std::vector<OctavoQuery> queries;
+  };
+
+  void update_slots(QueuedStep& step);
+  void form_batch(const QueuedStep& step);
+  void answer(const std::vector<OctavoQuery>& queries);
+
+  Device& device_;
+  OctavoLimits limits_;
+  int logits_;
+  KvCache cache_;
+  Executor executor_;
+  std::vector<Sampler> samplers_;  // One for each thread.
+  std::vector<Slot> slots_;
+  std::deque<QueuedStep> queue_;
+  Batch batch_;
+  std::vector<OctavoAnswer> answers_;
+  Memory top_logprobs_;
+};
+
+}  // namespace octavo::cpu

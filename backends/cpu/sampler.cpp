@@ -1,0 +1,192 @@
+#include "cpu/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "common/noise.h"
+
+namespace octavo::cpu {
+namespace {
+
+// The noise lies between -2.82 and 22.88, so a token this far behind the likeliest never wins.
+constexpr float kNoiseRange = 26;
+
+float next_above(float x) { return std::nextafter(x, INFINITY); }
+
+// The largest logit plus Gumbel noise among the tokens that enter, in whatever order they do.
+class Race {
+ public:
+  Race(uint64_t noise_key, int position, float max) : noise_(backend::position_noise(noise_key, position)), max_(max) {}
+
+  void enter(int32_t token, float logit) {
+    const uint32_t bits = backend::token_noise(noise_, token);
+    const double lead = static_cast<double>(logit) - max_;
+    // The noise is below -log(u), which the leading zeros bound: few tokens get as far as the logarithms.
+    if (lead + (std::countl_zero(bits) + 1) * std::numbers::ln2 < best_) return;
+    const double uniform = std::min((bits + 0.5) * 0x1p-32, 1 - 0x1p-24);
+    const double score = lead - std::log(-std::log1p(-uniform));
+    if (score > best_ || (score == best_ && token < winner_)) {
+      best_ = score;
+      winner_ = token;
+    }
+  }
+
+  int32_t winner() const { return winner_; }
+
+ private:
+  uint64_t noise_;
+  float max_;
+  double best_ = -std::numeric_limits<double>::infinity();
+  int32_t winner_ = 0;
+};
+
+template <typename Candidates>
+double mass_of(const Candidates& candidates, float max) {
+  double mass = 0;
+  for (const auto& candidate : candidates) mass += std::exp(candidate.logit - max);
+  return mass;
+}
+
+}  // namespace
+
+SamplingState::SamplingState(const OctavoAdmission& admission)
+    : settings_(admission.sampling),
+      biases_(admission.biases, admission.biases + admission.bias_count),
+      suppressed_(admission.suppressed, admission.suppressed + admission.suppressed_count) {
+  for (int i = 0; has_penalties() && i < admission.history_count; ++i) {
+    draws_[admission.history[i]] += i < admission.prompt_count ? 0 : 1;
+  }
+}
+
+bool SamplingState::has_penalties() const {
+  return settings_.repetition_penalty != 1 || settings_.frequency_penalty != 0 || settings_.presence_penalty != 0;
+}
+
+bool SamplingState::adjust(float* logits, int position) const {
+  for (const OctavoBias& bias : biases_) logits[bias.token] += bias.bias;
+  const bool suppresses = position < settings_.suppress_until;
+  if (suppresses) {
+    for (const int32_t token : suppressed_) logits[token] = -INFINITY;
+  }
+  for (const auto& [token, draws] : draws_) {
+    float& x = logits[token];
+    x = x > 0 ? x / settings_.repetition_penalty : x * settings_.repetition_penalty;
+    if (draws > 0) x -= settings_.frequency_penalty * static_cast<float>(draws) + settings_.presence_penalty;
+  }
+  return !biases_.empty() || suppresses || !draws_.empty();
+}
+
+void SamplingState::record(int32_t drawn) {
+  if (has_penalties()) ++draws_[drawn];
+}
+
+Sampler::Sampler(const Kernels& kernels, int vocabulary)
+    : kernels_(kernels),
+      vocabulary_(vocabulary),
+      logits_memory_(vocabulary * sizeof(float), "sampling"),
+      candidates_memory_(vocabulary * sizeof(Candidate), "sampling"),
+      x_(logits_memory_.data<float>()),
+      candidates_(candidates_memory_.data<Candidate>()) {}
+
+OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, const SamplingState& state, int position,
+                             OctavoLogprob* top) {
+  OctavoAnswer result = {.token = query.token == OCTAVO_NONE ? draw(logits, state, position) : query.token};
+  if (query.top_logprobs != OCTAVO_NONE) score(logits, query.top_logprobs, result, top);
+  return result;
+}
+
+int32_t Sampler::draw(const float* logits, const SamplingState& state, int position) {
+  const OctavoSampling& settings = state.settings();
+  float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
+  if (state.adjust(x_, position)) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
+  // Noise cannot decide among infinities, whether they are given or come from a tiny temperature.
+  if (settings.temperature == 0 || !std::isfinite(max / settings.temperature)) {
+    return kernels_.find_at_least(x_, 0, vocabulary_, max);
+  }
+  if (settings.temperature != 1) max = kernels_.scale_logits(x_, settings.temperature, vocabulary_, x_);
+
+  const float floor = max + std::log(settings.min_p);
+  Race race(settings.noise_key, position, max);
+  if ((settings.top_k > 0 && settings.top_k < vocabulary_) || settings.top_p < 1) {
+    for (const Candidate& candidate : survivors(settings, max, floor)) race.enter(candidate.token, candidate.logit);
+  } else {
+    const float reach = std::max(floor, max - kNoiseRange);
+    for (int32_t token = 0; token < vocabulary_; ++token) {
+      if (x_[token] >= reach) race.enter(token, x_[token]);
+    }
+  }
+  return race.winner();
+}
+
+std::span<Sampler::Candidate> Sampler::survivors(const OctavoSampling& settings, float max, float floor) {
+  if (settings.top_k > 0 && settings.top_k < vocabulary_) {
+    const std::span<Candidate> kept = best(settings.top_k, floor);
+    return settings.top_p < 1 ? nucleus(kept, max, settings.top_p * mass_of(kept, max)) : kept;
+  }
+  // Tokens below this share hold less than 1 - top_p between them, so none is in the nucleus.
+  const double total = kernels_.sum_exp(x_, vocabulary_, max, floor);
+  const double negligible = 0.5 * (1 - settings.top_p) * total / vocabulary_;
+  floor = std::max(floor, max + static_cast<float>(std::log(negligible)));
+  return nucleus(best(vocabulary_, floor), max, settings.top_p * total);
+}
+
+// Collects tokens until there are twice too many, keeps the better half, and raises the floor to the worst of those.
+std::span<Sampler::Candidate> Sampler::best(int count, float floor) {
+  int size = 0;
+  const auto prune = [&] {
+    std::nth_element(candidates_, candidates_ + count - 1, candidates_ + size);
+    size = count;
+    floor = next_above(candidates_[count - 1].logit);
+  };
+  for (int32_t token = 0; token < vocabulary_; ++token) {
+    if (x_[token] < floor) token = kernels_.find_at_least(x_, token, vocabulary_, floor);
+    if (token == vocabulary_) break;
+    candidates_[size++] = {x_[token], token};
+    if (size == 2 * count) prune();
+  }
+  if (size > count) prune();
+  return {candidates_, static_cast<size_t>(size)};
+}
+
+// The fewest best candidates that hold `mass`, by bisection: each round only partitions the part still in doubt.
+std::span<Sampler::Candidate> Sampler::nucleus(std::span<Candidate> candidates, float max, double mass) {
+  size_t too_few = 0, enough = candidates.size();
+  while (enough - too_few > 1) {
+    const size_t middle = (too_few + enough) / 2;
+    std::nth_element(candidates.begin() + too_few, candidates.begin() + middle, candidates.begin() + enough);
+    const double added = mass_of(candidates.subspan(too_few, middle - too_few), max);
+    if (added >= mass) {
+      enough = middle;
+    } else {
+      too_few = middle;
+      mass -= added;
+    }
+  }
+  return candidates.first(enough);
+}
+
+void Sampler::score(const float* logits, int top_count, OctavoAnswer& answer, OctavoLogprob* top) {
+  const float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
+  // An infinite maximum shares all the probability with its equals.
+  const double log_total = std::log(std::isfinite(max) ? kernels_.sum_exp(x_, vocabulary_, max, -INFINITY)
+                                                       : kernels_.count_at_least(x_, vocabulary_, max));
+  const auto logprob = [&](float logit) {
+    return static_cast<float>((logit == max ? 0 : static_cast<double>(logit) - max) - log_total);
+  };
+
+  const int32_t token = answer.token;
+  const float logit = x_[token];
+  answer.logprob = logprob(logit);
+  answer.rank = 1 + kernels_.count_at_least(x_, token, logit);
+  if (logit < max) answer.rank += kernels_.count_at_least(x_ + token, vocabulary_ - token, next_above(logit));
+
+  if (top_count == 0) return;
+  const std::span<Candidate> listed = best(top_count, -INFINITY);
+  std::sort(listed.begin(), listed.end());
+  for (const Candidate& candidate : listed) *top++ = {candidate.token, logprob(candidate.logit)};
+}
+
+}  // namespace octavo::cpu

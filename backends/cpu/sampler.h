@@ -1,0 +1,69 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+
+namespace octavo::cpu {
+
+// What one sequence's draws depend on, besides its logits.
+class SamplingState {
+ public:
+  SamplingState() = default;
+  explicit SamplingState(const OctavoAdmission& admission);
+
+  const OctavoSampling& settings() const { return settings_; }
+  // Applies biases, suppression and penalties for the token at `position`. Returns whether there were any.
+  bool adjust(float* logits, int position) const;
+  void record(int32_t drawn);
+
+ private:
+  bool has_penalties() const;
+
+  OctavoSampling settings_ = {};
+  std::vector<OctavoBias> biases_;
+  std::vector<int32_t> suppressed_;
+  std::unordered_map<int32_t, int32_t> draws_;  // Zero for a token that is only in the prompt.
+};
+
+// Draws and scores one row at a time, as OctavoSampling prescribes. Each thread has its own.
+class Sampler {
+ public:
+  Sampler(const Kernels& kernels, int vocabulary);
+
+  // `position` is that of the token to draw or score. `top` has room for the query's list.
+  OctavoAnswer answer(const float* logits, const OctavoQuery& query, const SamplingState& state, int position,
+                      OctavoLogprob* top);
+
+ private:
+  struct Candidate {
+    float logit;
+    int32_t token;
+
+    // Better candidates come first.
+    bool operator<(const Candidate& other) const {
+      return logit > other.logit || (logit == other.logit && token < other.token);
+    }
+  };
+
+  int32_t draw(const float* logits, const SamplingState& state, int position);
+  void score(const float* logits, int top_count, OctavoAnswer& answer, OctavoLogprob* top);
+
+  // These read `x_`, and return candidates in no particular order.
+  std::span<Candidate> best(int count, float floor);
+  std::span<Candidate> survivors(const OctavoSampling& settings, float max, float floor);
+  static std::span<Candidate> nucleus(std::span<Candidate> candidates, float max, double mass);
+
+  const Kernels& kernels_;
+  int vocabulary_;
+  Memory logits_memory_, candidates_memory_;
+  float* x_;  // The row in hand, without NaNs.
+  Candidate* candidates_;
+};
+
+}  // namespace octavo::cpu

@@ -1,0 +1,42 @@
+// The layout of the right-hand side of every product: weights, keys and values.
+//
+// A strip is 16 columns wide and any number of steps deep. A product broadcasts one number of the left-hand side for
+// each step, so each output is summed in one lane, step after step, whatever the shape of the tile around it.
+//
+// BF16 strips interleave pairs of steps. A shift or a mask then widens a whole vector, and it is also the layout that
+// the BF16 dot-product and tile instructions take.
+
+#pragma once
+
+#include <hwy/base.h>
+#include <octavo/backend.h>
+
+#include <cstddef>
+#include <type_traits>
+
+namespace octavo::cpu {
+
+inline constexpr int kStripWidth = 16;
+// The strips that one call of the product kernel covers.
+inline constexpr int kPanelStrips = 4;
+inline constexpr int kPanelWidth = kPanelStrips * kStripWidth;
+
+template <typename T>
+inline constexpr size_t kInterleave = std::is_same_v<T, hwy::bfloat16_t> ? 2 : 1;
+
+template <typename T>
+constexpr size_t strip_index(size_t step, size_t column) {
+  return (step / kInterleave<T> * kStripWidth + column) * kInterleave<T> + step % kInterleave<T>;
+}
+
+constexpr size_t element_bytes(OctavoDType dtype) { return dtype == OCTAVO_F32 ? 4 : 2; }
+
+// Calls `visit` with a zero of the C++ type for `dtype`.
+template <typename Visit>
+auto with_type(OctavoDType dtype, const Visit& visit) {
+  if (dtype == OCTAVO_BF16) return visit(hwy::bfloat16_t{});
+  if (dtype == OCTAVO_F16) return visit(hwy::float16_t{});
+  return visit(float{});
+}
+
+}  // namespace octavo::cpu
