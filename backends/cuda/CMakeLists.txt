@@ -20,3 +20,4 @@ target_link_libraries(octavo-cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 # Without --fmad=false the compiler would round one formula differently in different kernels.
 target_compile_options(octavo-cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+target_compile_definitions(octavo-cuda PRIVATE OCTAVO_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

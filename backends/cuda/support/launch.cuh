@@ -43,9 +43,12 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), const LaunchShape
   cudaLaunchAttribute attributes[3] = {};
   unsigned count = 0;
   if (queue.gpu.is_hopper()) {
-    // Kernels share a multiprocessor only if they agree on how much of its L1 cache is shared memory.
-    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    // Kernels share a multiprocessor only if they agree on how much of its L1 cache is shared memory. One that takes
+    // many waves gains more from the cache.
+    if (shape.grid.x * shape.grid.y * shape.grid.z <= 8U * queue.gpu.sm_count) {
+      attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+      attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    }
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = shape.overlaps;
   }

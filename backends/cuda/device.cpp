@@ -1,0 +1,77 @@
+#include "cuda/device.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+#include <thread>
+
+#include "cuda/attention/attention.h"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kOldestCapability = 80;
+
+[[noreturn]] void unavailable(const std::string& reason) { throw backend::Failure(OCTAVO_UNAVAILABLE, reason); }
+
+std::string version_text(int major, int minor) { return std::to_string(major) + "." + std::to_string(minor); }
+
+int count_gpus() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) unavailable("no NVIDIA driver is installed");
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    unavailable("the NVIDIA driver supports CUDA " + version_text(driver / 1000, driver % 1000 / 10) +
+                ", but this build needs CUDA " + std::to_string(CUDART_VERSION / 1000));
+  }
+  if (status != cudaSuccess) unavailable(cudaGetErrorString(status));
+  return count;
+}
+
+// Lets a newer GPU test the kernels that older ones run.
+bool portable_kernels_wanted() {
+  const char* setting = std::getenv("OCTAVO_CUDA_PORTABLE");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
+}  // namespace
+
+Device::Device(const OctavoDeviceOptions& options)
+    : index_(options.index),
+      host_threads_(options.threads > 0 ? options.threads : std::max<int>(1, std::thread::hardware_concurrency())) {
+  if (const int count = count_gpus(); index_ < 0 || index_ >= count) {
+    unavailable("there is no GPU " + std::to_string(index_) + " among the " + std::to_string(count) + " visible");
+  }
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index_), "describe the GPU");
+  gpu_ = {.capability = 10 * properties.major + properties.minor,
+          .sm_count = properties.multiProcessorCount,
+          .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
+  name_ = properties.name;
+  if (gpu_.capability < kOldestCapability) {
+    unavailable(name_ + " has compute capability " + version_text(properties.major, properties.minor) +
+                ", and 8.0 is needed");
+  }
+  if (portable_kernels_wanted()) gpu_.capability = kOldestCapability;
+  name_ += gpu_.is_hopper() ? " (sm_90a)" : " (sm_80)";
+  bind();
+}
+
+OctavoDeviceInfo Device::describe() const {
+  bind();
+  size_t free_bytes = 0, total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes), "measure the GPU's memory");
+  OctavoDeviceInfo info = {.size = sizeof info,
+                           .total_bytes = total_bytes,
+                           .free_bytes = free_bytes,
+                           .dtypes = 1 << OCTAVO_F16 | 1 << OCTAVO_BF16,
+                           .page_size = Attention::kDefaultPageSize,
+                           .max_steps_in_flight = kStepsInFlight,
+                           .keeps_rule = 1};
+  std::snprintf(info.name, sizeof info.name, "%s", name_.c_str());
+  return info;
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,164 @@
+#include "cuda/forward.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace octavo::cuda {
+namespace {
+
+std::array<int32_t, 2> inputs_of(const OctavoOp& op) {
+  switch (op.kind) {
+    case OCTAVO_OP_ADD_POSITIONS: return {op.add_positions.in, OCTAVO_NONE};
+    case OCTAVO_OP_NORM: return {op.norm.in, op.norm.residual};
+    case OCTAVO_OP_LINEAR: return {op.linear.in, OCTAVO_NONE};
+    case OCTAVO_OP_ACTIVATION: return {op.activation.in, OCTAVO_NONE};
+    case OCTAVO_OP_ROPE_STORE: return {op.rope_store.in, OCTAVO_NONE};
+    case OCTAVO_OP_ATTENTION: return {op.attention.in, OCTAVO_NONE};
+    case OCTAVO_OP_SELECT: return {op.select.in, OCTAVO_NONE};
+    case OCTAVO_OP_EMBED: break;
+  }
+  return {OCTAVO_NONE, OCTAVO_NONE};
+}
+
+// For each value, the index of the last op that reads it, or -1.
+std::vector<int> find_last_readers(const OctavoProgram& program) {
+  std::vector<int> last_readers(program.value_count, -1);
+  for (int index = 0; index < program.op_count; ++index) {
+    for (const int32_t value : inputs_of(*program.ops[index])) {
+      if (value != OCTAVO_NONE) last_readers[value] = index;
+    }
+  }
+  return last_readers;
+}
+
+// Products read their input up to a multiple of 8 rows, which may lie past the arena's end.
+size_t padded_arena_bytes(const OctavoProgram& program) {
+  const OctavoValue widest = std::ranges::max(std::span(program.values, program.value_count), {}, &OctavoValue::width);
+  return program.arena_bytes + size_t{8} * widest.width * sizeof(uint16_t);
+}
+
+}  // namespace
+
+Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
+                 const Attention& attention)
+    : weights_(weights),
+      slots_(slots),
+      attention_(attention),
+      values_(program.values, program.values + program.value_count),
+      arena_(allocate_zeros<std::byte>(padded_arena_bytes(program))) {
+  const std::vector<int> last_readers = find_last_readers(program);
+  for (int index = 0; index < program.op_count; ++index) {
+    const OctavoOp& op = *program.ops[index];
+    const auto sole_reader = [&](int32_t out) { return last_readers[out] == index + 1 ? program.ops[index + 1] : nullptr; };
+    if (op.kind == OCTAVO_OP_LINEAR) {
+      if (add_linear(gpu, program, op.linear, sole_reader(op.linear.out))) ++index;
+    } else if (op.kind == OCTAVO_OP_ROPE_STORE) {
+      if (add_rope_store(program, op.rope_store, sole_reader(op.rope_store.out))) ++index;
+    } else {
+      add_single(op);
+    }
+  }
+}
+
+void Forward::add_single(const OctavoOp& op) {
+  const Slots::Arrays& arrays = slots_.arrays();
+  const void* in = address(inputs_of(op)[0]);
+  const auto add = [&](int32_t out, auto launch) {
+    stages_.push_back({out, [=](const Queue& queue, const Rows& rows, const AttentionStep&) { launch(queue, rows); }});
+  };
+  switch (op.kind) {
+    case OCTAVO_OP_EMBED:
+      return add(op.embed.out, [table = weights_[op.embed.table], tokens = arrays.tokens](auto& queue, auto& out) {
+        embed(queue, out, table, tokens);
+      });
+    case OCTAVO_OP_ADD_POSITIONS:
+      return add(op.add_positions.out,
+                 [in, table = weights_[op.add_positions.table], offset = op.add_positions.offset, rows = arrays.rows](
+                     auto& queue, auto& out) { add_positions(queue, out, in, table, offset, rows); });
+    case OCTAVO_OP_NORM: {
+      const NormOperands operands = {.in = in,
+                                     .residual = address(op.norm.residual),
+                                     .sum = address(op.norm.sum),
+                                     .weight = weights_[op.norm.weight],
+                                     .bias = weights_[op.norm.bias],
+                                     .kind = op.norm.kind,
+                                     .epsilon = op.norm.epsilon};
+      return add(op.norm.out, [operands](auto& queue, auto& out) { normalise(queue, out, operands); });
+    }
+    case OCTAVO_OP_ACTIVATION:
+      return add(op.activation.out, [in, activation = op.activation](auto& queue, auto& out) {
+        apply_activation(queue, out, in, activation.kind, activation.gated);
+      });
+    case OCTAVO_OP_SELECT:
+      return add(op.select.out,
+                 [in, rows = arrays.output_rows](auto& queue, auto& out) { select_rows(queue, out, in, rows); });
+    default: {
+      const AttentionCall call = {op.attention, in, address(op.attention.out)};
+      stages_.push_back({op.attention.out, [this, call](const Queue& queue, const Rows&, const AttentionStep& step) {
+                           attention_.attend(queue, step, call);
+                         }});
+    }
+  }
+}
+
+bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op,
+                         const OctavoOp* sole_reader) {
+  Product product = {.dtype = program.dtype,
+                     .epilogue = values_[op.out].dtype == OCTAVO_F32 ? Epilogue::kF32 : Epilogue::kElement,
+                     .rows = RowCounts{program.limits.tokens, program.limits.outputs}.of(values_[op.out].rows),
+                     .columns = values_[op.out].width,
+                     .depth = values_[op.in].width,
+                     .in = address(op.in),
+                     .weight = weights_[op.weight],
+                     .bias = weights_[op.bias],
+                     .out = address(op.out)};
+  const bool fused = sole_reader != nullptr && sole_reader->kind == OCTAVO_OP_ACTIVATION &&
+                     sole_reader->activation.gated && sole_reader->activation.kind == OCTAVO_SILU &&
+                     Linears::fuses_gate(gpu, product);
+  if (fused) {
+    product.epilogue = Epilogue::kSiluGate;
+    product.out = address(sole_reader->activation.out);
+  }
+  products_.push_back(product);
+  stages_.push_back({op.out, [this, product](const Queue& queue, const Rows& out, const AttentionStep&) {
+                       Product sized = product;
+                       sized.rows = out.count;
+                       linears_.multiply(queue, sized);
+                     }});
+  return fused;
+}
+
+bool Forward::add_rope_store(const OctavoProgram& program, const OctavoRopeStore& op, const OctavoOp* sole_reader) {
+  const RopeStoreCall store = {
+      .op = op,
+      .in = address(op.in),
+      .out = address(op.out),
+      .query_norm = weights_[op.query_norm],
+      .key_norm = weights_[op.key_norm],
+      .frequencies = static_cast<const float*>(weights_[op.frequencies]),
+      .frequency_count = op.frequencies == OCTAVO_NONE ? 0 : program.weights[op.frequencies].columns};
+  if (sole_reader == nullptr || sole_reader->kind != OCTAVO_OP_ATTENTION ||
+      sole_reader->attention.cache.group != op.cache.group || sole_reader->attention.cache.layer != op.cache.layer) {
+    stages_.push_back({op.out, [this, store](const Queue& queue, const Rows&, const AttentionStep& step) {
+                         attention_.rope_store(queue, step, store);
+                       }});
+    return false;
+  }
+  const AttentionCall call = {sole_reader->attention, store.out, address(sole_reader->attention.out)};
+  stages_.push_back({op.out, [this, store, call](const Queue& queue, const Rows&, const AttentionStep& step) {
+                       attention_.rope_store_and_attend(queue, step, store, call);
+                     }});
+  return true;
+}
+
+void Forward::launch(const Queue& queue, RowCounts rows, AttentionPlan plan) const {
+  const AttentionStep step = {plan, slots_.batch(), rows.tokens};
+  for (const Stage& stage : stages_) {
+    const OctavoValue& out = values_[stage.out];
+    const int count = rows.of(out.rows);
+    if (count > 0) stage.launch(queue, {out.dtype, count, out.width, address(stage.out)}, step);
+  }
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,83 @@
+#include "cuda/linear/linears.h"
+
+#include <algorithm>
+
+#include "cuda/linear/probe.h"
+
+namespace octavo::cuda {
+namespace {
+
+// Left for a norm's blocks, so that they are in place before the product ends.
+constexpr int kSpareSharedBytes = 6 * 1024;
+// For a weight with fewer elements, cuBLASLt is not worth opening.
+constexpr int64_t kSmallestForCublas = 1 << 18;
+constexpr int kFewestCublasRows = 8;
+
+bool runs_on_hopper(const Gpu& gpu, const Product& product) { return gpu.is_hopper() && suits_hopper(product); }
+
+int count_rounds(const Gpu& gpu, const Product& product, const HopperTile& tile) {
+  return ceil_div(ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns), gpu.sm_count);
+}
+
+// The time for a slice of K, in units of what a multiprocessor takes to receive a row of one. Fitted on an H100.
+int estimate_time(const Gpu& gpu, const Product& product, const HopperTile& tile) {
+  const int receiving = tile.rows + tile.columns;
+  const int multiplying = tile.rows * tile.columns / 64 + receiving / 4;
+  const int reading_memory = 4 * product.columns / gpu.sm_count;
+  return std::max(reading_memory, count_rounds(gpu, product, tile) * std::max(receiving, multiplying));
+}
+
+}  // namespace
+
+HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product) {
+  // Of tiles that keep up with the memory, the first and smallest spreads the work most evenly.
+  const auto* tile = std::ranges::min_element(
+      kHopperTiles, {}, [&](const HopperTile& candidate) { return estimate_time(gpu, product, candidate); });
+  const bool long_run = product.depth >= 2048 && count_rounds(gpu, product, *tile) > 1;
+  return {.tile = static_cast<int>(tile - kHopperTiles.data()),
+          .shared_bytes = gpu.shared_bytes - kSpareSharedBytes,
+          .paired = tile->stage_slices == 1 && long_run && ceil_div(product.rows, tile->rows) % 2 == 0};
+}
+
+bool Linears::fuses_gate(const Gpu& gpu, Product product) {
+  product.epilogue = Epilogue::kSiluGate;
+  return runs_on_hopper(gpu, product);
+}
+
+void Linears::check_cublas(const Queue& queue, std::span<const Product> products) {
+  for (const Product& product : products) {
+    if (runs_on_hopper(queue.gpu, product) || int64_t{product.columns} * product.depth < kSmallestForCublas) continue;
+    if (cublas_ == nullptr) cublas_ = Cublas::open();
+    if (cublas_ == nullptr) return;
+    if (!algorithms_.contains(shape_of(product))) algorithms_[shape_of(product)] = find_exact_algorithms(queue, product);
+  }
+}
+
+Linears::Algorithms Linears::find_exact_algorithms(const Queue& queue, Product product) const {
+  const Probe probe(queue, product);
+  const int most_rows = product.rows;
+  Algorithms exact;
+  for (int rows = kFewestCublasRows; rows / 2 < std::max(most_rows, kFewestCublasRows); rows *= 2) {
+    product.rows = std::min(rows, most_rows);
+    for (const Cublas::Algorithm& algorithm : cublas_->algorithms(product)) {
+      if (!cublas_->multiply(queue, product, algorithm) || !probe.output_is_exact(queue, product.rows)) continue;
+      exact[product.rows] = algorithm;
+      break;
+    }
+  }
+  return exact;
+}
+
+void Linears::multiply(const Queue& queue, const Product& product) const {
+  if (runs_on_hopper(queue.gpu, product)) {
+    multiply_on_hopper(queue, product, plan_for_hopper(queue.gpu, product));
+    return;
+  }
+  if (const auto shape = algorithms_.find(shape_of(product)); shape != algorithms_.end()) {
+    const auto found = shape->second.lower_bound(product.rows);
+    if (found != shape->second.end() && cublas_->multiply(queue, product, found->second)) return;
+  }
+  multiply_portably(queue, product);
+}
+
+}  // namespace octavo::cuda

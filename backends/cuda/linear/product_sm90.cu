@@ -1,0 +1,387 @@
+// The product on Hopper, at any row count. A block stays resident and takes tile after tile. One warp streams the
+// weight and another the input through a ring of stages in shared memory, and each warpgroup multiplies 64 rows.
+// The weight's warp does not wait for earlier kernels, so the ring fills, and memory stays busy, while they end.
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/linear/product.h"
+#include "cuda/linear/wgmma.cuh"
+#include "cuda/rowwise/activation.cuh"
+#include "cuda/support/launch.cuh"
+#include "cuda/support/tensor_map.h"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kGroupRows = 64;
+constexpr int kGroupWarps = 4;
+constexpr int kRowBytes = 2 * kSliceDepth;
+constexpr int kSwizzleBytes = 1024;
+constexpr int kMaxStages = 32;
+// Tiles go down a band of rows before they go across, so that the band's input stays in the L2 cache.
+constexpr int kBandRows = 2048;
+
+// A stage holds its slices of the input, and then those of the weight.
+struct Work {
+  CUtensorMap in_map;
+  CUtensorMap weight_map;
+  Product product;
+  int cluster;    // Blocks that take neighbouring row tiles together.
+  int row_tiles;  // Counted in clusters.
+  int column_tiles;
+  int slices;
+  int stages;
+  int stage_bytes;
+  int in_slice_bytes;  // Rows past the input's end are left out; what lies in their place gives unused sums.
+};
+
+struct Barriers {
+  uint64_t filled[kMaxStages];
+  uint64_t emptied[kMaxStages];
+};
+
+// A role's place in the ring.
+struct Ring {
+  uint32_t start;
+  int stage = 0;
+  int parity = 0;
+
+  __device__ uint32_t data(const Work& work) const { return start + kSwizzleBytes + stage * work.stage_bytes; }
+  __device__ uint32_t filled() const { return start + offsetof(Barriers, filled) + 8 * stage; }
+  __device__ uint32_t emptied() const { return start + offsetof(Barriers, emptied) + 8 * stage; }
+  __device__ void advance(const Work& work) {
+    if (++stage == work.stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+template <int Index>
+struct Tile {
+  static constexpr int kRows = kHopperTiles[Index].rows;
+  static constexpr int kColumns = kHopperTiles[Index].columns;
+  static constexpr int kSlices = kHopperTiles[Index].stage_slices;
+  static constexpr int kMultiplyingWarps = kRows / kGroupRows * kGroupWarps;
+  static constexpr int kThreads = (kMultiplyingWarps + 2) * kWarpSize;
+  static constexpr int kWeightSliceBytes = kColumns * kRowBytes;
+};
+
+// Sees a matrix as (element of a slice, row of a part, part, slice), so that one copy fills a stage. A gate's weight
+// has two parts.
+CUtensorMap slice_map(const void* matrix, uint64_t rows, uint64_t depth, uint64_t parts, std::array<int, 3> box) {
+  return tensor_map(matrix, std::array<uint64_t, 4>{kSliceDepth, rows / parts, parts, depth / kSliceDepth},
+                    std::array<uint64_t, 3>{2 * depth, 2 * depth * (rows / parts), kRowBytes},
+                    std::array<uint32_t, 4>{kSliceDepth, uint32_t(box[0]), uint32_t(box[1]), uint32_t(box[2])});
+}
+
+__device__ void copy_slices(uint32_t target, const CUtensorMap& map, int row, int slice, uint32_t barrier,
+                            Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %2, %4}], [%5], %6;" ::"r"(target),
+      "l"(&map), "r"(0), "r"(row), "r"(slice), "r"(barrier), "l"(static_cast<uint64_t>(eviction))
+      : "memory");
+}
+
+// To the same place and barrier in both blocks of a pair.
+__device__ void copy_to_pair(uint32_t target, const CUtensorMap& map, int row, int part, int slice, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+      "l"(&map), "r"(0), "r"(row), "r"(part), "r"(slice), "r"(barrier), "h"(uint16_t{3})
+      : "memory");
+}
+
+__device__ int cluster_rank(const Work& work) { return blockIdx.x & (work.cluster - 1); }
+
+__device__ void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
+__device__ void barrier_arrive_in(int rank, uint32_t barrier) {
+  asm volatile(
+      "{\n"
+      ".reg .b32 remote;\n"
+      "mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote];\n"
+      "}" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
+// Calls `visit(first row, first output column)` for each tile of this block.
+template <typename Shape, typename Visit>
+__device__ void for_each_tile(const Work& work, const Visit& visit) {
+  const int pair_bit = work.cluster - 1;
+  const int band = kBandRows / Shape::kRows >> pair_bit;
+  const int out_columns = work.product.epilogue == Epilogue::kSiluGate ? Shape::kColumns / 2 : Shape::kColumns;
+  for (int tile = blockIdx.x >> pair_bit; tile < work.row_tiles * work.column_tiles; tile += gridDim.x >> pair_bit) {
+    int down = 0, across = tile;
+    if (work.row_tiles > 1) {
+      const int top = tile / (band * work.column_tiles) * band;
+      const int height = min(band, work.row_tiles - top);
+      const int within = tile - top * work.column_tiles;
+      down = top + within % height;
+      across = within / height;
+    }
+    visit((down * work.cluster + cluster_rank(work)) * Shape::kRows, across * out_columns);
+  }
+}
+
+// Fills stages as they empty, with `copy(first row, first output column, first slice)`, which brings `bytes`.
+template <typename Shape, typename Copy>
+__device__ void fill_stages(const Work& work, Ring& ring, int bytes, const Copy& copy) {
+  for_each_tile<Shape>(work, [&](int row, int column) {
+#pragma unroll 1
+    for (int slice = 0; slice < work.slices; slice += Shape::kSlices) {
+      barrier_await(ring.emptied(), ring.parity ^ 1);
+      barrier_arrive_expecting(ring.filled(), bytes);
+      copy(row, column, slice);
+      ring.advance(work);
+    }
+  });
+}
+
+template <typename Shape>
+__device__ void stream_input(const Work& work, Ring ring) {
+  prefetch_map(work.in_map);
+  await_earlier_kernels();
+  fill_stages<Shape>(work, ring, Shape::kSlices * work.in_slice_bytes, [&](int row, int, int slice) {
+    copy_slices(ring.data(work), work.in_map, row, slice, ring.filled(), Eviction::kNormal);
+  });
+}
+
+template <typename Shape>
+__device__ void stream_weight(const Work& work, Ring ring) {
+  const Eviction eviction = work.row_tiles == 1 ? Eviction::kFirst : Eviction::kNormal;
+  const int rank = cluster_rank(work);
+  const int part = work.product.epilogue == Epilogue::kSiluGate ? rank : 0;
+  fill_stages<Shape>(work, ring, Shape::kSlices * Shape::kWeightSliceBytes, [&](int, int column, int slice) {
+    const uint32_t target = ring.data(work) + Shape::kSlices * work.in_slice_bytes;
+    if (Shape::kSlices == 1 && work.cluster == 2) {
+      copy_to_pair(target + rank * Shape::kWeightSliceBytes / 2, work.weight_map,
+                   column + (rank - part) * Shape::kColumns / 2, part, slice, ring.filled());
+    } else {
+      copy_slices(target, work.weight_map, column, slice, ring.filled(), eviction);
+    }
+  });
+}
+
+// Each warp hands a stage back to every block that writes to it.
+template <typename Shape>
+__device__ void release_stage(const Work& work, uint32_t emptied) {
+  const int lane = threadIdx.x % kWarpSize;
+  if (Shape::kSlices == 1 && work.cluster == 2) {
+    if (lane < 2) barrier_arrive_in(lane, emptied);
+  } else if (lane == 0) {
+    barrier_arrive(emptied);
+  }
+}
+
+// Slices past the end of K arrive as zeros, which leave the sums as they are.
+template <typename T, typename Shape>
+__device__ void accumulate(const Work& work, Ring& ring, int group, float (&sum)[Shape::kColumns / 2]) {
+#pragma unroll
+  for (float& value : sum) value = 0.0F;
+  uint32_t in_use = 0;
+#pragma unroll 1
+  for (int slice = 0; slice < work.slices; slice += Shape::kSlices) {
+    const uint32_t in = ring.data(work) + group * kGroupRows * kRowBytes;
+    const uint64_t weight = swizzled_tile(ring.data(work) + Shape::kSlices * work.in_slice_bytes);
+    barrier_await(ring.filled(), ring.parity);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < Shape::kSlices; ++i) {
+#pragma unroll
+      for (int step = 0; step < kSliceDepth / 16; ++step) {
+        multiply_tiles<T>(sum, swizzled_tile(in + i * work.in_slice_bytes) + 2 * step,
+                          weight + i * Shape::kWeightSliceBytes / 16 + 2 * step);
+      }
+    }
+    wgmma_commit();
+    wgmma_await<1>();
+    if (slice > 0) release_stage<Shape>(work, in_use);
+    in_use = ring.emptied();
+    ring.advance(work);
+  }
+  wgmma_await<0>();
+  pin_registers(sum);
+  release_stage<Shape>(work, in_use);
+}
+
+template <typename T, int Sums>
+__device__ void add_bias(const Product& product, int column, float (&sum)[Sums]) {
+  const int half_gap = product.epilogue == Epilogue::kSiluGate ? product.columns / 2 : Sums;
+  const T* bias = static_cast<const T*>(product.bias);
+#pragma unroll
+  for (int i = 0; i < Sums; i += 4) {
+#pragma unroll
+    for (int next = 0; next < 2; ++next) {
+      const int at = column + (i < Sums / 2 ? 2 * i : half_gap + 2 * i - Sums) + 2 * (threadIdx.x % 4) + next;
+      const float value = to_float(bias[min(at, product.columns - 1)]);
+      sum[i + next] += value;
+      sum[i + next + 2] += value;
+    }
+  }
+}
+
+// Four lanes hold a pair of each of four octets, and end with an octet each.
+__device__ uint4 gather_octet(uint32_t (&pairs)[4]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = threadIdx.x & bit;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if (low & bit) continue;
+      const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? pairs[low] : pairs[low + bit], bit);
+      pairs[low] = upper ? received : pairs[low];
+      pairs[low + bit] = upper ? pairs[low + bit] : received;
+    }
+  }
+  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
+// Stores this thread's part of a row, where `value(i)` is the output in the place of sum[i].
+template <typename T, int Octets, typename Value>
+__device__ void store_elements(const Product& product, int row, int column, const Value& value) {
+  const int width = product.out_columns();
+  T* out = static_cast<T*>(product.out) + int64_t{row} * width;
+#pragma unroll
+  for (int first = 0; first < Octets; first += 4) {
+    uint32_t pairs[4] = {};
+#pragma unroll
+    for (int j = first; j < min(first + 4, Octets); ++j) pairs[j - first] = pack<T>(value(4 * j), value(4 * j + 1));
+    const uint4 octet = gather_octet(pairs);
+    const int mine = first + threadIdx.x % 4;
+    if (row < product.rows && mine < Octets && column + 8 * mine < width) {
+      *reinterpret_cast<uint4*>(out + column + 8 * mine) = octet;
+    }
+  }
+}
+
+template <int Octets, typename Value>
+__device__ void store_floats(const Product& product, int row, int column, const Value& value) {
+  if (row >= product.rows) return;
+  const int first = column + 2 * (threadIdx.x % 4);
+  const int room = product.columns - first;
+  float* out = static_cast<float*>(product.out) + int64_t{row} * product.columns + first;
+  if (product.columns % 2 == 0) {
+#pragma unroll
+    for (int j = 0; j < Octets; ++j) {
+      if (8 * j < room) *reinterpret_cast<float2*>(out + 8 * j) = {value(4 * j), value(4 * j + 1)};
+    }
+  } else {
+#pragma unroll
+    for (int j = 0; j < Octets; ++j) {
+      if (8 * j < room) out[8 * j] = value(4 * j);
+      if (8 * j + 1 < room) out[8 * j + 1] = value(4 * j + 1);
+    }
+  }
+}
+
+// `top` is the first of this warp's 16 rows.
+template <typename T, int Sums>
+__device__ void store_tile(const Product& product, int top, int column, float (&sum)[Sums]) {
+  if (product.bias != nullptr) add_bias<T>(product, column, sum);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (top + 8 * half >= product.rows) break;
+    const int row = top + 8 * half + threadIdx.x % kWarpSize / 4;
+    const auto plain = [&](int i) { return sum[i + 2 * half]; };
+    const auto gated = [&](int i) {
+      const float2 pair = unpack<T>(pack<T>(plain(i), plain(i + Sums / 2)));
+      return activate<OCTAVO_SILU>(pair.x) * pair.y;
+    };
+    switch (product.epilogue) {
+      case Epilogue::kElement: store_elements<T, Sums / 4>(product, row, column, plain); break;
+      case Epilogue::kF32: store_floats<Sums / 4>(product, row, column, plain); break;
+      case Epilogue::kSiluGate: store_elements<T, Sums / 8>(product, row, column, gated); break;
+    }
+  }
+}
+
+template <typename T, typename Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kRows == kGroupRows ? 2 : 1)
+    product_kernel(const __grid_constant__ Work work) {
+  extern __shared__ __align__(kSwizzleBytes) unsigned char shared[];
+  static_assert(sizeof(Barriers) <= kSwizzleBytes);
+  Ring ring = {.start = shared_address(shared)};
+
+  admit_next_kernel();
+  if (threadIdx.x < work.stages) {
+    const Ring mine = {.start = ring.start, .stage = static_cast<int>(threadIdx.x)};
+    barrier_init(mine.filled(), 2);
+    barrier_init(mine.emptied(), Shape::kMultiplyingWarps * work.cluster);
+    fence_async();
+  }
+  work.cluster == 1 ? __syncthreads() : sync_cluster();
+
+  // The shuffle tells the compiler that a warp's lanes agree.
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  if (warp < Shape::kMultiplyingWarps) {
+    await_earlier_kernels();
+    for_each_tile<Shape>(work, [&](int row, int column) {
+      float sum[Shape::kColumns / 2];
+      accumulate<T, Shape>(work, ring, warp / kGroupWarps, sum);
+      store_tile<T>(work.product, row + 16 * warp, column, sum);
+    });
+  } else if (threadIdx.x % kWarpSize == 0) {
+    warp == Shape::kMultiplyingWarps ? stream_weight<Shape>(work, ring) : stream_input<Shape>(work, ring);
+  }
+  // A block's barriers must outlive its partner's arrivals.
+  if (work.cluster == 2) sync_cluster();
+}
+
+template <typename T, typename Shape>
+void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& plan) {
+  const int cluster = plan.paired ? 2 : 1;
+  const int parts = product.epilogue == Epilogue::kSiluGate ? 2 : 1;
+  const int weight_box_rows = Shape::kColumns / std::max(parts, cluster);
+  // The copy engine reads rows that are there faster than it makes up zeros for rows that are not.
+  const int readable_rows = round_up(product.rows, 8);
+  const int in_box_rows = std::min(Shape::kRows, readable_rows);
+  const int stage_bytes = Shape::kSlices * (in_box_rows + Shape::kColumns) * kRowBytes;
+  static_assert(Shape::kSlices * Shape::kColumns >= Shape::kRows, "reads past the input must stay in the stage");
+
+  const int row_tiles = ceil_div(product.rows, Shape::kRows * cluster);
+  const int column_tiles = ceil_div(product.columns, Shape::kColumns);
+  const int rounds = ceil_div(row_tiles * column_tiles, queue.gpu.sm_count / cluster);
+  const int slices = product.depth / kSliceDepth;
+  const Work work = {
+      .in_map = slice_map(product.in, readable_rows, product.depth, 1, {in_box_rows, 1, Shape::kSlices}),
+      .weight_map = slice_map(product.weight, product.columns, product.depth, parts,
+                              {weight_box_rows, plan.paired ? 1 : parts, Shape::kSlices}),
+      .product = product,
+      .cluster = cluster,
+      .row_tiles = row_tiles,
+      .column_tiles = column_tiles,
+      .slices = slices,
+      .stages = std::min({kMaxStages, (plan.shared_bytes - kSwizzleBytes) / stage_bytes,
+                          rounds * ceil_div(slices, Shape::kSlices)}),
+      .stage_bytes = stage_bytes,
+      .in_slice_bytes = in_box_rows * kRowBytes,
+  };
+  // No more blocks than it takes to finish in the fewest rounds: then all stream to the end, at an equal pace.
+  const LaunchShape shape = {.grid = ceil_div(row_tiles * column_tiles, rounds) * cluster,
+                             .block = Shape::kThreads,
+                             .shared_bytes = kSwizzleBytes + work.stages * stage_bytes,
+                             .cluster = cluster};
+  launch(queue, product_kernel<T, Shape>, shape, work);
+}
+
+template <typename T, int... Indices>
+void launch_plan(const Queue& queue, const Product& product, const HopperPlan& plan,
+                 std::integer_sequence<int, Indices...>) {
+  constexpr std::array kLaunches = {launch_tiles<T, Tile<Indices>>...};
+  kLaunches[plan.tile](queue, product, plan);
+}
+
+}  // namespace
+
+void multiply_on_hopper(const Queue& queue, const Product& product, const HopperPlan& plan) {
+  with_element(product.dtype, [&]<typename T>(T) {
+    launch_plan<T>(queue, product, plan, std::make_integer_sequence<int, kHopperTiles.size()>());
+  });
+}
+
+}  // namespace octavo::cuda

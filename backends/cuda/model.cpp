@@ -1,0 +1,129 @@
+#include "cuda/model.h"
+
+#include <cuda_fp16.h>
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "cuda/supported.h"
+
+namespace octavo::cuda {
+namespace {
+
+// Enough for any step, but for long lists of biases, history or pages.
+size_t staging_bytes(const OctavoLimits& limits) {
+  const size_t rows = static_cast<size_t>(limits.slots) + limits.tokens + limits.outputs;
+  return rows * sizeof(SampleRow) + limits.positions * sizeof(int32_t);
+}
+
+// Products work on 8 rows at least and on tiles of 64 or more, so this padding costs next to nothing.
+int graph_rows(int rows) {
+  if (rows <= 8) return static_cast<int>(std::bit_ceil<unsigned>(rows));
+  return round_up(rows, rows <= 64 ? 8 : rows <= 256 ? 32 : 64);
+}
+
+// Comes before any member is built.
+const Device& accept(const Device& device, const OctavoProgram& program) {
+  require_supported(program);
+  device.bind();
+  return device;
+}
+
+}  // namespace
+
+Model::Frame::Frame(const OctavoLimits& limits)
+    : staging(staging_bytes(limits)),
+      answers(allocate_pinned<OctavoAnswer>(limits.outputs)),
+      top(allocate_pinned<OctavoLogprob>(static_cast<size_t>(limits.outputs) * std::max(1, limits.top_logprobs))) {
+  output_slots.reserve(limits.outputs);
+}
+
+Model::Model(const Device& device, const OctavoProgram& program)
+    : device_(accept(device, program)),
+      limits_(program.limits),
+      stream_(make_stream()),
+      queue_{stream_.get(), device.gpu()},
+      attention_(program, device.gpu()),
+      weights_(program),
+      slots_(limits_, program.cache_group_count),
+      forward_(device.gpu(), program, weights_, slots_, attention_),
+      sampler_(limits_, forward_.value(program.logits).width, static_cast<float*>(forward_.address(program.logits)),
+               slots_.arrays().lengths, slots_.arrays().last_tokens) {
+  while (frames_.size() < kStepsInFlight) frames_.emplace_back(limits_);
+  weights_.upload(device, program);
+  forward_.choose_kernels(queue_);
+}
+
+// A device that has failed has nothing left to wait for.
+Model::~Model() { cudaStreamSynchronize(stream_.get()); }
+
+void Model::allocate_cache(int32_t pages) {
+  device_.bind();
+  attention_.allocate_cache(pages);
+}
+
+void Model::forward(const OctavoStep& step) {
+  device_.bind();
+  Frame& frame = frame_of(submitted_);
+  frame.staging.reset();
+  frame.output_slots.clear();
+  for (const OctavoSpan& span : std::span(step.spans, step.span_count)) {
+    frame.output_slots.insert(frame.output_slots.end(), span.output_count, span.slot);
+  }
+
+  // Steps that only decode are short and come in few shapes. Any other outlasts its own launching.
+  RowCounts rows = {step.token_count, static_cast<int>(frame.output_slots.size())};
+  const bool as_graph = rows.tokens == step.span_count && rows.outputs == step.span_count;
+  if (as_graph) rows.tokens = rows.outputs = std::min({graph_rows(rows.tokens), limits_.tokens, limits_.outputs});
+
+  sampler_.admit(queue_, frame.staging, std::span(step.admissions, step.admission_count));
+  slots_.begin_step(queue_, frame.staging, step, rows);
+  const AttentionPlan plan = attention_.plan(queue_, step);
+  as_graph ? replay(rows.tokens, plan) : forward_.launch(queue_, rows, plan);
+}
+
+void Model::replay(int rows, AttentionPlan plan) {
+  Graph& graph = graphs_[{rows, plan}];
+  if (graph == nullptr) graph = capture(queue_.stream, [&] { forward_.launch(queue_, {rows, rows}, plan); });
+  check(cudaGraphLaunch(graph.get(), queue_.stream), "launch a graph");
+}
+
+void Model::sample(const OctavoQueries& queries) {
+  device_.bind();
+  Frame& frame = frame_of(submitted_++);
+  sampler_.sample(queue_, frame.staging, std::span(queries.rows, queries.count), frame.output_slots, frame.answers.get(),
+                  frame.top.get());
+  check(cudaEventRecord(frame.done.get(), queue_.stream), "end a step");
+}
+
+OctavoAnswers Model::wait() {
+  device_.bind();
+  const Frame& frame = frame_of(retired_++);
+  check(cudaEventSynchronize(frame.done.get()), "run a step");
+  return {.size = sizeof(OctavoAnswers),
+          .count = static_cast<int32_t>(frame.output_slots.size()),
+          .rows = frame.answers.get(),
+          .top = frame.top.get()};
+}
+
+void Model::read_value(int32_t index, int32_t row_count, float* out) const {
+  device_.bind();
+  const OctavoValue& value = forward_.value(index);
+  const size_t count = static_cast<size_t>(row_count) * value.width;
+  const auto read = [&]<typename T>(T* target) {
+    check(cudaMemcpy(target, forward_.address(index), count * sizeof(T), cudaMemcpyDeviceToHost), "read a value");
+  };
+  if (value.dtype == OCTAVO_F32) return read(out);
+  std::vector<uint16_t> elements(count);
+  read(elements.data());
+  std::ranges::transform(elements, out, [&](uint16_t bits) {
+    return value.dtype == OCTAVO_BF16 ? std::bit_cast<float>(uint32_t{bits} << 16) : __half2float(__half_raw{bits});
+  });
+}
+
+}  // namespace octavo::cuda
+
+const OctavoBackend* octavo_backend() {
+  return &octavo::backend::Entry<octavo::cuda::Device, octavo::cuda::Model>::kTable;
+}

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "cuda/attention/attention.h"
+#include "cuda/device.h"
+#include "cuda/forward.h"
+#include "cuda/sampler/sampler.h"
+#include "cuda/slots.h"
+#include "cuda/support/graph.h"
+#include "cuda/weights.h"
+
+namespace octavo::cuda {
+
+// A loaded program. Everything runs on one stream, and the host waits only in `wait`.
+class Model {
+ public:
+  Model(const Device& device, const OctavoProgram& program);
+  ~Model();
+
+  uint64_t page_bytes() const { return attention_.page_bytes(); }
+  void allocate_cache(int32_t pages);
+
+  void forward(const OctavoStep& step);
+  void sample(const OctavoQueries& queries);
+  OctavoAnswers wait();
+
+  void read_value(int32_t index, int32_t row_count, float* out) const;
+
+ private:
+  // What belongs to one step in flight.
+  struct Frame {
+    explicit Frame(const OctavoLimits& limits);
+
+    Staging staging;
+    std::vector<int32_t> output_slots;
+    PinnedBuffer<OctavoAnswer> answers;
+    PinnedBuffer<OctavoLogprob> top;
+    Event done = make_event();
+  };
+
+  Frame& frame_of(uint64_t step) { return frames_[step % frames_.size()]; }
+  void replay(int rows, AttentionPlan plan);
+
+  const Device& device_;
+  OctavoLimits limits_;
+  Stream stream_;
+  Queue queue_;
+  Attention attention_;
+  Weights weights_;
+  Slots slots_;
+  Forward forward_;
+  Sampler sampler_;
+  std::vector<Frame> frames_;
+  std::map<std::pair<int, AttentionPlan>, Graph> graphs_;
+  uint64_t submitted_ = 0;
+  uint64_t retired_ = 0;
+};
+
+}  // namespace octavo::cuda

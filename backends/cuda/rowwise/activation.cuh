@@ -1,0 +1,27 @@
+// The activation functions, shared by the kernels that must agree on them.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+namespace octavo::cuda {
+
+__device__ inline float times_sigmoid(float x, float argument) { return __fdividef(x, 1.0F + __expf(-argument)); }
+
+template <OctavoActivationKind Kind>
+__device__ inline float activate(float x) {
+  if constexpr (Kind == OCTAVO_SILU) {
+    return times_sigmoid(x, x);
+  } else if constexpr (Kind == OCTAVO_GELU) {
+    constexpr float kRootHalf = 0.70710678F;
+    return 0.5F * x * erfcf(-kRootHalf * x);
+  } else if constexpr (Kind == OCTAVO_GELU_TANH) {
+    // (1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel for negative y.
+    constexpr float kTwiceRootTwoOverPi = 1.59576912F;
+    return times_sigmoid(x, kTwiceRootTwoOverPi * fmaf(0.044715F * x, x * x, x));
+  } else {
+    return x < 0.0F ? 0.0F : x;
+  }
+}
+
+}  // namespace octavo::cuda

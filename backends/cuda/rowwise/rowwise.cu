@@ -1,0 +1,171 @@
+#include "cuda/rowwise/activation.cuh"
+#include "cuda/rowwise/rowwise.h"
+#include "cuda/support/launch.cuh"
+#include "cuda/support/reduce.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kNormOctets = 2;  // For each thread.
+
+// A thread for each octet of each row.
+LaunchShape octet_shape(const Rows& out) {
+  return {.grid = dim3(out.count, ceil_div(out.width, 8 * kThreads)), .block = kThreads};
+}
+
+__device__ int octet_column() { return 8 * (blockIdx.y * kThreads + threadIdx.x); }
+
+template <typename T>
+__device__ T* element_at(T* matrix, int64_t row, int width, int column) {
+  return matrix + row * width + column;
+}
+
+__global__ void gather_kernel(uint16_t* out, const uint16_t* in, const int32_t* indices, int width) {
+  admit_next_kernel();
+  const int row = indices[blockIdx.x], column = octet_column();
+  await_earlier_kernels();
+  if (column >= width) return;
+  *reinterpret_cast<uint4*>(element_at(out, blockIdx.x, width, column)) =
+      *reinterpret_cast<const uint4*>(element_at(in, row, width, column));
+}
+
+void gather(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, bool overlaps) {
+  LaunchShape shape = octet_shape(out);
+  shape.overlaps = overlaps;
+  launch(queue, gather_kernel, shape, static_cast<uint16_t*>(out.data), static_cast<const uint16_t*>(in), indices,
+         out.width);
+}
+
+template <typename T>
+__global__ void add_positions_kernel(T* out, const T* in, const T* table, const BatchRow* rows, int offset, int width) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = octet_column();
+  if (column >= width) return;
+  Octet x = load_octet(element_at(in, blockIdx.x, width, column));
+  const Octet position = load_octet(element_at(table, rows[blockIdx.x].position + offset, width, column));
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x.at[i] += position.at[i];
+  store_octet(element_at(out, blockIdx.x, width, column), x);
+}
+
+template <typename T, OctavoActivationKind Kind>
+__global__ void activation_kernel(T* out, const T* in, int width, bool gated) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = octet_column();
+  if (column >= width) return;
+  in = element_at(in, blockIdx.x, gated ? 2 * width : width, column);
+  Octet x = load_octet(in);
+  const Octet factor = gated ? load_octet(in + width) : Octet{{1, 1, 1, 1, 1, 1, 1, 1}};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x.at[i] = activate<Kind>(x.at[i]) * factor.at[i];
+  store_octet(element_at(out, blockIdx.x, width, column), x);
+}
+
+// A thread's share of a row, packed. It is zero past the row's end, and for a row that is absent.
+struct Share {
+  uint4 octets[kNormOctets];
+};
+
+template <typename Visit>
+__device__ void for_each_octet(int width, const Visit& visit) {
+#pragma unroll
+  for (int i = 0; i < kNormOctets; ++i) {
+    const int column = 8 * (i * blockDim.x + threadIdx.x);
+    if (column < width) visit(i, column);
+  }
+}
+
+__device__ Share load_share(const void* matrix, int row, int width) {
+  Share share = {};
+  if (matrix == nullptr) return share;
+  for_each_octet(width, [&](int i, int column) {
+    share.octets[i] = *reinterpret_cast<const uint4*>(element_at(static_cast<const uint16_t*>(matrix), row, width, column));
+  });
+  return share;
+}
+
+// The mean over the row of `term(element)`.
+template <typename T, typename Term>
+__device__ float row_mean(const Share& share, int width, const Term& term) {
+  float total = 0.0F;
+  for_each_octet(width, [&](int i, int) {
+    const Octet x = unpack<T>(share.octets[i]);
+#pragma unroll
+    for (const float element : x.at) total += term(element);
+  });
+  return reduce_block<Sum>(total) / static_cast<float>(width);
+}
+
+// A block for each row. Its size, and so the order of the sums, follows from the width alone.
+template <typename T, OctavoNormKind Kind>
+__global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets) norm_kernel(T* out, const NormOperands op, int width) {
+  admit_next_kernel();
+  const Share weights = load_share(op.weight, 0, width);
+  await_earlier_kernels();
+
+  Share share = load_share(op.in, blockIdx.x, width);
+  if (op.residual != nullptr) {
+    const Share residuals = load_share(op.residual, blockIdx.x, width);
+    for_each_octet(width, [&](int i, int column) {
+      Octet x = unpack<T>(share.octets[i]);
+      const Octet residual = unpack<T>(residuals.octets[i]);
+#pragma unroll
+      for (int e = 0; e < 8; ++e) x.at[e] += residual.at[e];
+      share.octets[i] = pack<T>(x);
+      *reinterpret_cast<uint4*>(element_at(static_cast<T*>(op.sum), blockIdx.x, width, column)) = share.octets[i];
+    });
+  }
+
+  const float mean = Kind == OCTAVO_NORM_LAYER ? row_mean<T>(share, width, [](float x) { return x; }) : 0.0F;
+  const float variance = row_mean<T>(share, width, [&](float x) { return (x - mean) * (x - mean); });
+  const float scale = rsqrtf(variance + op.epsilon);
+  for_each_octet(width, [&](int i, int column) {
+    Octet x = unpack<T>(share.octets[i]);
+    const Octet weight = unpack<T>(weights.octets[i]);
+    const Octet bias = op.bias != nullptr ? load_octet(static_cast<const T*>(op.bias) + column) : Octet{};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) x.at[e] = fmaf((x.at[e] - mean) * scale, weight.at[e], bias.at[e]);
+    store_octet(element_at(out, blockIdx.x, width, column), x);
+  });
+}
+
+}  // namespace
+
+void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens) {
+  gather(queue, out, table, tokens, false);
+}
+
+void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices) {
+  gather(queue, out, in, indices, true);
+}
+
+void add_positions(const Queue& queue, const Rows& out, const void* in, const void* table, int offset,
+                   const BatchRow* rows) {
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, add_positions_kernel<T>, octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in),
+           static_cast<const T*>(table), rows, offset, out.width);
+  });
+}
+
+void normalise(const Queue& queue, const Rows& out, const NormOperands& operands) {
+  const LaunchShape shape = {.grid = out.count, .block = round_up(ceil_div(out.width, 8 * kNormOctets), kWarpSize)};
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, operands.kind == OCTAVO_NORM_RMS ? norm_kernel<T, OCTAVO_NORM_RMS> : norm_kernel<T, OCTAVO_NORM_LAYER>,
+           shape, static_cast<T*>(out.data), operands, out.width);
+  });
+}
+
+void apply_activation(const Queue& queue, const Rows& out, const void* in, OctavoActivationKind kind, bool gated) {
+  with_element(out.dtype, [&]<typename T>(T) {
+    constexpr void (*kKernels[])(T*, const T*, int, bool) = {
+        activation_kernel<T, OCTAVO_SILU>, activation_kernel<T, OCTAVO_GELU>, activation_kernel<T, OCTAVO_GELU_TANH>,
+        activation_kernel<T, OCTAVO_RELU>};
+    launch(queue, kKernels[kind], octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in), out.width,
+           gated);
+  });
+}
+
+}  // namespace octavo::cuda

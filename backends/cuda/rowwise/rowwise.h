@@ -1,0 +1,47 @@
+// The ops that work on each row by itself.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include "cuda/batch.h"
+#include "cuda/support/queue.h"
+
+namespace octavo::cuda {
+
+inline constexpr int kMaxNormWidth = 16384;
+
+// Where an op writes. The width is a multiple of 8.
+struct Rows {
+  OctavoDType dtype;
+  int count;
+  int width;
+  void* data;
+};
+
+// out[r] = table[tokens[r]]. It starts only when earlier kernels have ended, so that all after it may read the Batch.
+void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens);
+
+// out[r] = in[indices[r]].
+void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices);
+
+// out[r] = in[r] + table[rows[r].position + offset].
+void add_positions(const Queue& queue, const Rows& out, const void* in, const void* table, int offset,
+                   const BatchRow* rows);
+
+// As OctavoNorm, with null for what is absent.
+struct NormOperands {
+  const void* in;
+  const void* residual;
+  void* sum;
+  const void* weight;
+  const void* bias;
+  OctavoNormKind kind;
+  float epsilon;
+};
+
+void normalise(const Queue& queue, const Rows& out, const NormOperands& operands);
+
+void apply_activation(const Queue& queue, const Rows& out, const void* in, OctavoActivationKind kind, bool gated);
+
+}  // namespace octavo::cuda

@@ -1,0 +1,74 @@
+// What the sampler's kernels are told.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <span>
+
+#include "cuda/support/queue.h"
+
+namespace octavo::cuda {
+
+// A change to one logit. It is made in place, and undone before logprobs are taken.
+struct LogitEdit {
+  int32_t token;
+  float bias;
+  int32_t suppressed;
+  float saved;
+};
+
+struct SampleRow {
+  OctavoSampling sampling;
+  OctavoQuery query;
+  int32_t slot;
+  int32_t edit_count;
+  LogitEdit* edits;  // Pinned.
+};
+
+// What one warp found among kChunkTokens neighbouring tokens. See logits.cuh for keys and masses.
+struct ChunkSummary {
+  uint64_t top;           // The largest key.
+  uint64_t winner;        // The key of the token whose logit plus noise is largest.
+  uint64_t winner_score;  // The key of that sum.
+  float mass;             // Relative to `top`.
+};
+
+inline constexpr int kChunkTokens = 512;
+// A block keeps a row's summaries in shared memory.
+inline constexpr int kMaxVocabulary = 1 << 20;
+
+// The memory that the kernels use. `counts` has an entry for each slot and token: the top bit says that the token is in
+// the prompt, and the others how often it was drawn.
+struct SamplerMemory {
+  int vocabulary;
+  int top_logprobs;
+  float* logits;
+  const int32_t* lengths;
+  int32_t* last_tokens;
+  uint32_t* counts;
+  SampleRow* rows;
+  ChunkSummary* summaries;
+
+  constexpr int chunks() const { return ceil_div(vocabulary, kChunkTokens); }
+};
+
+constexpr bool has_penalties(const OctavoSampling& sampling) {
+  return sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
+}
+
+struct History {
+  int32_t slot;
+  int32_t count;
+  int32_t prompt_count;
+  const int32_t* tokens;  // Pinned.
+};
+
+// Spans and answers below are pinned. `load_rows` comes before the two after it.
+void count_histories(const Queue& queue, const SamplerMemory& memory, std::span<const History> histories);
+void load_rows(const Queue& queue, const SamplerMemory& memory, std::span<const SampleRow> rows);
+void draw_tokens(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers);
+void take_logprobs(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers,
+                   OctavoLogprob* top);
+
+}  // namespace octavo::cuda

@@ -1,0 +1,70 @@
+#include "cuda/sampler/sampler.h"
+
+#include <algorithm>
+
+namespace octavo::cuda {
+namespace {
+
+// One edit for each token, even if it is both biased and suppressed.
+std::vector<LogitEdit> merge_edits(const OctavoAdmission& admission) {
+  std::vector<LogitEdit> edits;
+  edits.reserve(admission.bias_count + admission.suppressed_count);
+  for (const auto& [token, bias] : std::span(admission.biases, admission.bias_count)) edits.push_back({token, bias});
+  std::ranges::sort(edits, {}, &LogitEdit::token);
+  const std::span biased(edits);
+  for (const int32_t token : std::span(admission.suppressed, admission.suppressed_count)) {
+    const auto found = std::ranges::lower_bound(biased, token, {}, &LogitEdit::token);
+    LogitEdit& edit = found != biased.end() && found->token == token ? *found : edits.emplace_back(LogitEdit{token});
+    edit.suppressed = 1;
+  }
+  return edits;
+}
+
+}  // namespace
+
+Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths, int32_t* last_tokens)
+    : settings_(limits.slots),
+      counts_(allocate<uint32_t>(static_cast<size_t>(limits.slots) * vocabulary)),
+      rows_(allocate<SampleRow>(limits.outputs)),
+      summaries_(allocate<ChunkSummary>(static_cast<size_t>(limits.outputs) * ceil_div(vocabulary, kChunkTokens))),
+      memory_{.vocabulary = vocabulary,
+              .top_logprobs = limits.top_logprobs,
+              .logits = logits,
+              .lengths = lengths,
+              .last_tokens = last_tokens,
+              .counts = counts_.get(),
+              .rows = rows_.get(),
+              .summaries = summaries_.get()} {}
+
+void Sampler::admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions) {
+  const std::span<History> histories = staging.take<History>(admissions.size());
+  size_t penalised = 0;
+  for (const OctavoAdmission& admission : admissions) {
+    settings_[admission.slot] = {admission.sampling, merge_edits(admission)};
+    if (!has_penalties(admission.sampling)) continue;
+    histories[penalised++] = {admission.slot, admission.history_count, admission.prompt_count,
+                              staging.copy(admission.history, admission.history_count).data()};
+  }
+  if (penalised > 0) count_histories(queue, memory_, histories.first(penalised));
+}
+
+void Sampler::sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries,
+                     std::span<const int32_t> slots, OctavoAnswer* answers, OctavoLogprob* top) const {
+  const std::span<SampleRow> rows = staging.take<SampleRow>(queries.size());
+  bool any_draws = false, any_logprobs = false;
+  for (size_t i = 0; i < queries.size(); ++i) {
+    const Settings& settings = settings_[slots[i]];
+    const bool draws = queries[i].token == OCTAVO_NONE;
+    const std::span<LogitEdit> edits = staging.copy(settings.edits.data(), draws ? settings.edits.size() : 0);
+    rows[i] = {settings.sampling, queries[i], slots[i], static_cast<int32_t>(edits.size()), edits.data()};
+    answers[i] = {.token = queries[i].token};
+    any_draws |= draws;
+    any_logprobs |= queries[i].top_logprobs != OCTAVO_NONE;
+  }
+  const int row_count = static_cast<int>(rows.size());
+  if (any_draws || any_logprobs) load_rows(queue, memory_, rows);
+  if (any_draws) draw_tokens(queue, memory_, row_count, answers);
+  if (any_logprobs) take_logprobs(queue, memory_, row_count, answers, top);
+}
+
+}  // namespace octavo::cuda

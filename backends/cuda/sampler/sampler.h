@@ -1,0 +1,38 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <span>
+#include <vector>
+
+#include "cuda/sampler/kernels.h"
+#include "cuda/support/staging.h"
+
+namespace octavo::cuda {
+
+// Answers a step's queries from its logits, and keeps the slots' sampling settings and counts.
+class Sampler {
+ public:
+  // `lengths` and `last_tokens` are the slots', on the device.
+  Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths, int32_t* last_tokens);
+
+  void admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions);
+  // `slots` has each row's. `answers` and `top` are pinned, and filled when the queue gets there.
+  void sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries, std::span<const int32_t> slots,
+              OctavoAnswer* answers, OctavoLogprob* top) const;
+
+ private:
+  // Kept on the host and sent with each draw, since a slot's edits may be as many as the vocabulary.
+  struct Settings {
+    OctavoSampling sampling;
+    std::vector<LogitEdit> edits;
+  };
+
+  std::vector<Settings> settings_;
+  DeviceBuffer<uint32_t> counts_;
+  DeviceBuffer<SampleRow> rows_;
+  DeviceBuffer<ChunkSummary> summaries_;
+  SamplerMemory memory_;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,58 @@
+#include "cuda/supported.h"
+
+#include <span>
+#include <string>
+
+#include "common/entry.h"
+#include "cuda/rowwise/rowwise.h"
+#include "cuda/sampler/kernels.h"
+
+namespace octavo::cuda {
+namespace {
+
+[[noreturn]] void refuse(const std::string& what) {
+  throw backend::Failure(OCTAVO_UNSUPPORTED, "the CUDA back end does not support " + what);
+}
+
+void require_at_most(int count, int most, const std::string& what) {
+  if (count > most) refuse(what + " of " + std::to_string(count) + ": the most is " + std::to_string(most));
+}
+
+void require_known(int kind, int last, const std::string& what) {
+  if (kind < 0 || kind > last) refuse(what + " kind " + std::to_string(kind));
+}
+
+void require_op(const OctavoProgram& program, const OctavoOp& op) {
+  const auto require_octets = [&](int32_t value, const std::string& what) {
+    const int width = program.values[value].width;
+    if (width % 8 != 0) refuse(what + " of width " + std::to_string(width) + ": it must be a multiple of 8");
+  };
+  switch (op.kind) {
+    case OCTAVO_OP_EMBED: require_octets(op.embed.out, "an embedding"); break;
+    case OCTAVO_OP_ADD_POSITIONS: require_octets(op.add_positions.out, "a position table"); break;
+    case OCTAVO_OP_NORM:
+      require_known(op.norm.kind, OCTAVO_NORM_LAYER, "norm");
+      require_octets(op.norm.out, "a norm");
+      require_at_most(program.values[op.norm.out].width, kMaxNormWidth, "a norm's width");
+      break;
+    case OCTAVO_OP_LINEAR: require_octets(op.linear.in, "a linear's input"); break;
+    case OCTAVO_OP_ACTIVATION:
+      require_known(op.activation.kind, OCTAVO_RELU, "activation");
+      require_octets(op.activation.out, "an activation");
+      break;
+    case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
+    case OCTAVO_OP_ROPE_STORE:
+    case OCTAVO_OP_ATTENTION: break;
+    default: refuse("op kind " + std::to_string(op.kind));
+  }
+}
+
+}  // namespace
+
+void require_supported(const OctavoProgram& program) {
+  if (program.dtype != OCTAVO_BF16 && program.dtype != OCTAVO_F16) refuse("float32: use bfloat16 or float16");
+  require_at_most(program.values[program.logits].width, kMaxVocabulary, "a vocabulary");
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) require_op(program, *op);
+}
+
+}  // namespace octavo::cuda
