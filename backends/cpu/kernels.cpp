@@ -57,7 +57,18 @@ HWY_INLINE Vector load_step(const T* pair, int column) {
   }
 }
 
-// The outputs of kRows rows and kStrips strips, held in registers. Every loop over them must be unrolled.
+// In place. Left to choose among x86's three forms of the instruction, GCC moves sums between registers and spills
+// them.
+HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// The outputs of kRows rows and kStrips strips, held in registers while whole pairs of steps are added to them. Every
+// loop over them must be unrolled.
 template <typename T, int kRows, int kStrips>
 class Tile {
  public:
@@ -73,8 +84,16 @@ class Tile {
     const std::byte* const* run = product.strips + first_strip;
     const std::byte* upcoming = product.upcoming;
     for (int done = 0; done < product.depth; done += product.run_depth, run += kPanelStrips) {
-      const int depth = std::min(product.run_depth, product.depth - done);
-      add_run(left + done, product.left_stride, run, depth, upcoming, product.upcoming_step, sums);
+      Strips strips;
+#pragma GCC unroll 4
+      for (int s = 0; s < kStrips; ++s) strips[s] = reinterpret_cast<const T*>(run[s]);
+      const float* const end = left + (std::min(product.run_depth, product.depth - done) & ~1);
+      for (; left != end; left += 2, upcoming += product.upcoming_step) {
+        add_step<0>(left, product.left_stride, strips, sums);
+        add_step<1>(left, product.left_stride, strips, sums);
+        advance(strips);
+        __builtin_prefetch(upcoming, 0, 2);
+      }
     }
 
     float* const out = product.out + first_row * product.out_stride + first_strip * kStripWidth;
@@ -92,39 +111,31 @@ class Tile {
   using Sums = Vector[kRows * kVectors];
   using Strips = const T* [kStrips];
 
-  static HWY_INLINE void add_run(const float* left, size_t left_stride, const std::byte* const* run, int depth,
-                                 const std::byte*& upcoming, size_t upcoming_step, Sums& sums) {
-    Strips strips;
+  static HWY_INLINE void advance(Strips& strips) {
 #pragma GCC unroll 4
-    for (int s = 0; s < kStrips; ++s) strips[s] = reinterpret_cast<const T*>(run[s]);
-    for (const float* const end = left + (depth & ~1); left != end; left += 2) {
-      add_step<0>(left, left_stride, strips, sums);
-      add_step<1>(left, left_stride, strips, sums);
-#pragma GCC unroll 4
-      for (int s = 0; s < kStrips; ++s) {
-        __builtin_prefetch(strips[s] + kPrefetchDistance);
-        strips[s] += kPairSize;
-      }
-      __builtin_prefetch(upcoming, 0, 2);
-      upcoming += upcoming_step;
+    for (int s = 0; s < kStrips; ++s) {
+      __builtin_prefetch(strips[s] + kPrefetchDistance);
+      strips[s] += kPairSize;
     }
-    if (depth % 2 != 0) add_step<0>(left, left_stride, strips, sums);
   }
 
   template <int kStep>
   static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, Sums& sums) {
-    Vector right[kVectors];
+    const auto factor = [&](int row) HWY_ATTR { return splat(left[row * left_stride + kStep]); };
+    const auto right = [&](int v) HWY_ATTR {
+      return load_step<kStep>(strips[v * kLanes / kStripWidth], v * kLanes % kStripWidth);
+    };
+    // The tile's shorter side stays in registers while the other passes through.
+    constexpr bool kTall = kRows >= kVectors;
+    constexpr int kHeld = kTall ? kVectors : kRows, kPassing = kTall ? kRows : kVectors;
+    Vector held[kHeld];
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) {
-      right[v] = load_step<kStep>(strips[v * kLanes / kStripWidth], v * kLanes % kStripWidth);
-    }
+    for (int h = 0; h < kHeld; ++h) held[h] = kTall ? right(h) : factor(h);
 #pragma GCC unroll 16
-    for (int row = 0; row < kRows; ++row) {
-      const Vector factor = splat(left[row * left_stride + kStep]);
+    for (int p = 0; p < kPassing; ++p) {
+      const Vector passing = kTall ? factor(p) : right(p);
 #pragma GCC unroll 16
-      for (int v = 0; v < kVectors; ++v) {
-        sums[row * kVectors + v] = hn::MulAdd(factor, right[v], sums[row * kVectors + v]);
-      }
+      for (int h = 0; h < kHeld; ++h) add_product(held[h], passing, sums[kTall ? p * kVectors + h : h * kVectors + p]);
     }
   }
 };
@@ -145,9 +156,27 @@ HWY_INLINE void multiply_from(const Product& product, int row) {
   if constexpr (kRows > 1) multiply_from<T, kRows - 1>(product, row);
 }
 
+// Outside the tile, where a second exit from the loop would cost registers.
+template <typename T>
+void add_odd_step(const Product& product) {
+  const int step = product.depth - 1;
+  const std::byte* const* run = product.strips + step / product.run_depth * kPanelStrips;
+  const size_t pair = strip_index<T>(step % product.run_depth, 0);
+  for (int column = 0; column < product.strip_count * kStripWidth; column += kLanes) {
+    const Vector right =
+        load_step<0>(reinterpret_cast<const T*>(run[column / kStripWidth]) + pair, column % kStripWidth);
+    for (int row = 0; row < product.rows; ++row) {
+      float* const out = product.out + row * product.out_stride + column;
+      const Vector factor = splat(product.left[row * product.left_stride + step]);
+      hn::StoreU(hn::MulAdd(factor, right, hn::LoadU(kFloats, out)), kFloats, out);
+    }
+  }
+}
+
 template <typename T>
 void multiply(const Product& product) {
   multiply_from<T>(product, 0);
+  if (product.depth % 2 != 0) add_odd_step<T>(product);
 }
 
 // ---- Rows ----

@@ -16,8 +16,9 @@ struct Range {
 
 // Part `index` of `range`, cut into `parts` that differ by one at most.
 Range part_of(Range range, int parts, int index) {
-  const auto edge = [&](int64_t i) { return range.begin + static_cast<int>(range.size() * i / parts); };
-  return {edge(index), edge(index + 1)};
+  const int size = range.size() / parts, longer = range.size() % parts;
+  const int begin = range.begin + index * size + std::min(index, longer);
+  return {begin, begin + size + (index < longer ? 1 : 0)};
 }
 
 // The kernel writes whole panels, so the last columns of a ragged output go through a buffer.
@@ -88,10 +89,11 @@ void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Ra
 
 void run_linear(Device& device, const Linear& linear) {
   const int blocks = ceil_div(linear.rows, kBlockRows);
+  const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), kTileRows);
   const int panels = linear.weight.panels();
   device.pool().for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
     for (int block = begin / panels; block * panels < end; ++block) {
-      multiply_block(device.kernels(), linear, part_of({0, linear.rows}, blocks, block),
+      multiply_block(device.kernels(), linear, {block * block_rows, std::min((block + 1) * block_rows, linear.rows)},
                      {std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
     }
   });
