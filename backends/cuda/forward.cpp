@@ -50,7 +50,9 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
   const std::vector<int> last_readers = find_last_readers(program);
   for (int index = 0; index < program.op_count; ++index) {
     const OctavoOp& op = *program.ops[index];
-    const auto sole_reader = [&](int32_t out) { return last_readers[out] == index + 1 ? program.ops[index + 1] : nullptr; };
+    const auto sole_reader = [&](int32_t out) {
+      return last_readers[out] == index + 1 ? program.ops[index + 1] : nullptr;
+    };
     if (op.kind == OCTAVO_OP_LINEAR) {
       if (add_linear(gpu, program, op.linear, sole_reader(op.linear.out))) ++index;
     } else if (op.kind == OCTAVO_OP_ROPE_STORE) {

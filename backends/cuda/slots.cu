@@ -115,7 +115,8 @@ void Slots::begin_step(const Queue& queue, Staging& staging, const OctavoStep& s
                              .spans = staging.take<StagedSpan>(step.span_count),
                              .rows = staging.take<StagedRow>(padded.tokens),
                              .output_rows = staging.take<int32_t>(padded.outputs)};
-  for (int i = 0; i < step.admission_count; ++i) staged.lengths[i] = {step.admissions[i].slot, step.admissions[i].length};
+  for (int i = 0; i < step.admission_count; ++i)
+    staged.lengths[i] = {step.admissions[i].slot, step.admissions[i].length};
   for (int i = 0; i < step.page_update_count; ++i) {
     const OctavoPageUpdate& update = step.page_updates[i];
     staged.pages[i] = {(update.group * batch_.slots + update.slot) * batch_.pages_per_slot + update.index, update.page};

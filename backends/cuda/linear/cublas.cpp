@@ -111,10 +111,9 @@ std::vector<Cublas::Algorithm> Cublas::algorithms(const Product& product) const 
 bool Cublas::multiply(const Queue& queue, const Product& product, const Algorithm& algorithm) const {
   constexpr float kOne = 1, kZero = 0;
   Description it(*library_, product);
-  const cublasStatus_t status =
-      library_->multiply(handle_, &it.operation, &kOne, product.weight, &it.weight, product.in, &it.in, &kZero,
-                         product.out, &it.out, product.out, &it.out, &algorithm.settings, workspace_.get(), kWorkspaceBytes,
-                         queue.stream);
+  const cublasStatus_t status = library_->multiply(
+      handle_, &it.operation, &kOne, product.weight, &it.weight, product.in, &it.in, &kZero, product.out, &it.out,
+      product.out, &it.out, &algorithm.settings, workspace_.get(), kWorkspaceBytes, queue.stream);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
   check(status, "multiply");
   return true;

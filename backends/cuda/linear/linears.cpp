@@ -49,7 +49,8 @@ void Linears::check_cublas(const Queue& queue, std::span<const Product> products
     if (runs_on_hopper(queue.gpu, product) || int64_t{product.columns} * product.depth < kSmallestForCublas) continue;
     if (cublas_ == nullptr) cublas_ = Cublas::open();
     if (cublas_ == nullptr) return;
-    if (!algorithms_.contains(shape_of(product))) algorithms_[shape_of(product)] = find_exact_algorithms(queue, product);
+    if (!algorithms_.contains(shape_of(product)))
+      algorithms_[shape_of(product)] = find_exact_algorithms(queue, product);
   }
 }
 

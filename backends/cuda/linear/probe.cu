@@ -16,7 +16,8 @@ __global__ void fill_kernel(T* in, int depth) {
   await_earlier_kernels();
   const uint64_t noise = backend::position_noise(0, blockIdx.x % kDistinctRows);
   for (int k = threadIdx.x; k < depth; k += kThreads) {
-    in[int64_t{blockIdx.x} * depth + k] = from_float<T>(static_cast<int32_t>(backend::token_noise(noise, k)) * 0x1p-31F);
+    in[int64_t{blockIdx.x} * depth + k] =
+        from_float<T>(static_cast<int32_t>(backend::token_noise(noise, k)) * 0x1p-31F);
   }
 }
 
@@ -52,8 +53,8 @@ Probe::Probe(const Queue& queue, const Product& product)
 
 bool Probe::output_is_exact(const Queue& queue, int rows) const {
   *exact_ = true;
-  launch(queue, compare_kernel, {.grid = rows, .block = kThreads}, static_cast<uint16_t*>(product_.out), expected_.get(),
-         row_halves_, exact_.get());
+  launch(queue, compare_kernel, {.grid = rows, .block = kThreads}, static_cast<uint16_t*>(product_.out),
+         expected_.get(), row_halves_, exact_.get());
   check(cudaStreamSynchronize(queue.stream), "check cuBLASLt's sums");
   return *exact_;
 }

@@ -23,7 +23,7 @@ struct Product {
   Epilogue epilogue;
   int rows;
   int columns;
-  int depth;  // A multiple of 8.
+  int depth;       // A multiple of 8.
   const void* in;  // Readable up to a multiple of 8 rows.
   const void* weight;
   const void* bias;  // May be null.

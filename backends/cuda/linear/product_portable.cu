@@ -107,7 +107,8 @@ __global__ void __launch_bounds__(kThreads) product_kernel(const Product product
 #pragma unroll
     for (int j = 0; j < Shape::kColumnFragments; ++j) {
 #pragma unroll
-      for (int e = 0; e < 4; ++e) store_output<T>(product, row + 16 * i + e / 2 * 8, column + 8 * j + e % 2, sum[i][j][e]);
+      for (int e = 0; e < 4; ++e)
+        store_output<T>(product, row + 16 * i + e / 2 * 8, column + 8 * j + e % 2, sum[i][j][e]);
     }
   }
 }

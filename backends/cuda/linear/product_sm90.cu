@@ -356,8 +356,8 @@ void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& 
       .row_tiles = row_tiles,
       .column_tiles = column_tiles,
       .slices = slices,
-      .stages = std::min({kMaxStages, (plan.shared_bytes - kSwizzleBytes) / stage_bytes,
-                          rounds * ceil_div(slices, Shape::kSlices)}),
+      .stages = std::min(
+          {kMaxStages, (plan.shared_bytes - kSwizzleBytes) / stage_bytes, rounds * ceil_div(slices, Shape::kSlices)}),
       .stage_bytes = stage_bytes,
       .in_slice_bytes = in_box_rows * kRowBytes,
   };

@@ -82,7 +82,8 @@ __device__ Share load_share(const void* matrix, int row, int width) {
   Share share = {};
   if (matrix == nullptr) return share;
   for_each_octet(width, [&](int i, int column) {
-    share.octets[i] = *reinterpret_cast<const uint4*>(element_at(static_cast<const uint16_t*>(matrix), row, width, column));
+    share.octets[i] =
+        *reinterpret_cast<const uint4*>(element_at(static_cast<const uint16_t*>(matrix), row, width, column));
   });
   return share;
 }
@@ -101,7 +102,8 @@ __device__ float row_mean(const Share& share, int width, const Term& term) {
 
 // A block for each row. Its size, and so the order of the sums, follows from the width alone.
 template <typename T, OctavoNormKind Kind>
-__global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets) norm_kernel(T* out, const NormOperands op, int width) {
+__global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
+    norm_kernel(T* out, const NormOperands op, int width) {
   admit_next_kernel();
   const Share weights = load_share(op.weight, 0, width);
   await_earlier_kernels();
@@ -153,7 +155,8 @@ void add_positions(const Queue& queue, const Rows& out, const void* in, const vo
 void normalise(const Queue& queue, const Rows& out, const NormOperands& operands) {
   const LaunchShape shape = {.grid = out.count, .block = round_up(ceil_div(out.width, 8 * kNormOctets), kWarpSize)};
   with_element(out.dtype, [&]<typename T>(T) {
-    launch(queue, operands.kind == OCTAVO_NORM_RMS ? norm_kernel<T, OCTAVO_NORM_RMS> : norm_kernel<T, OCTAVO_NORM_LAYER>,
+    launch(queue,
+           operands.kind == OCTAVO_NORM_RMS ? norm_kernel<T, OCTAVO_NORM_RMS> : norm_kernel<T, OCTAVO_NORM_LAYER>,
            shape, static_cast<T*>(out.data), operands, out.width);
   });
 }

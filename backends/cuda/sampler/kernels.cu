@@ -15,7 +15,9 @@ __device__ bool draws(const SampleRow& row) { return row.query.token == OCTAVO_N
 __device__ bool wants_logprobs(const SampleRow& row) { return row.query.top_logprobs != OCTAVO_NONE; }
 
 // In all kernels here but the first, a block's row is its x.
-__device__ float* row_logits(const SamplerMemory& memory) { return memory.logits + int64_t{blockIdx.x} * memory.vocabulary; }
+__device__ float* row_logits(const SamplerMemory& memory) {
+  return memory.logits + int64_t{blockIdx.x} * memory.vocabulary;
+}
 __device__ ChunkSummary* row_summaries(const SamplerMemory& memory) {
   return memory.summaries + int64_t{blockIdx.x} * memory.chunks();
 }

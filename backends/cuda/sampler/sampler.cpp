@@ -22,7 +22,8 @@ std::vector<LogitEdit> merge_edits(const OctavoAdmission& admission) {
 
 }  // namespace
 
-Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths, int32_t* last_tokens)
+Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths,
+                 int32_t* last_tokens)
     : settings_(limits.slots),
       counts_(allocate<uint32_t>(static_cast<size_t>(limits.slots) * vocabulary)),
       rows_(allocate<SampleRow>(limits.outputs)),

@@ -18,8 +18,8 @@ class Sampler {
 
   void admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions);
   // `slots` has each row's. `answers` and `top` are pinned, and filled when the queue gets there.
-  void sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries, std::span<const int32_t> slots,
-              OctavoAnswer* answers, OctavoLogprob* top) const;
+  void sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries,
+              std::span<const int32_t> slots, OctavoAnswer* answers, OctavoLogprob* top) const;
 
  private:
   // Kept on the host and sent with each draw, since a slot's edits may be as many as the vocabulary.

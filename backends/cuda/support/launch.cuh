@@ -56,8 +56,8 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), const LaunchShape
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config = {
-      shape.grid, shape.block, static_cast<size_t>(shape.shared_bytes), queue.stream, attributes, count};
+  const cudaLaunchConfig_t config = {shape.grid,   shape.block, static_cast<size_t>(shape.shared_bytes),
+                                     queue.stream, attributes,  count};
   check(cudaLaunchKernelEx(&config, kernel, std::forward<Arguments>(arguments)...), "launch a kernel");
 }
 

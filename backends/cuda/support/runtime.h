@@ -34,7 +34,7 @@ constexpr T round_up(T count, std::type_identity_t<T> unit) {
 
 // What launches are sized by.
 struct Gpu {
-  int capability;    // 10 * major + minor.
+  int capability;  // 10 * major + minor.
   int sm_count;
   int shared_bytes;  // The most shared memory that a block can ask for.
 
