@@ -1,0 +1,223 @@
+#include "cuda/attention/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numbers>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cuda/attention/kernels.h"
+#include "cuda/attention/schedule.h"
+
+namespace octavo::cuda {
+namespace {
+
+using namespace attention;
+
+// Enough to divide the keys of all the rows that could gain by it.
+constexpr int64_t kPartialBytes = 64 << 20;
+
+void require(bool condition, const std::string& need, double found) {
+  if (condition) return;
+  std::array<char, 32> number = {};
+  std::snprintf(number.data(), number.size(), "%g", found);
+  throw backend::Failure(OCTAVO_UNSUPPORTED, "attention on CUDA needs " + need + ", not " + number.data());
+}
+
+void check_support(const OctavoProgram& program) {
+  const int page_size = program.limits.page_size;
+  require(page_size > 0 && page_size % kBlockKeys == 0, "a page size (--block-size) that is a multiple of 16", page_size);
+  for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
+    require(group.head_dim % 8 == 0 && group.head_dim <= 128, "a head size that is a multiple of 8 up to 128",
+            group.head_dim);
+  }
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+    if (op->kind == OCTAVO_OP_ATTENTION) require(op->attention.scale > 0, "a positive scale", op->attention.scale);
+    if (op->kind == OCTAVO_OP_ROPE_STORE && op->rope_store.frequencies != OCTAVO_NONE) {
+      const int turned = 2 * program.weights[op->rope_store.frequencies].columns;
+      require(turned % 8 == 0, "a rotary dimension that is a multiple of 8", turned);
+    }
+  }
+}
+
+// A list of work on the device. It rarely changes from one decode step to the next, and then is not copied again.
+class WorkList {
+ public:
+  WorkList(int capacity, int end_marks)
+      : end_marks_(end_marks),
+        device_(allocate_zeros<Work>(capacity + end_marks)),
+        staging_{allocate_pinned<Work>(capacity + end_marks), allocate_pinned<Work>(capacity + end_marks)} {}
+
+  const Work* device() const { return device_.get(); }
+
+  void assign(cudaStream_t stream, std::vector<Work> items) {
+    if (items == items_) return;
+    items_ = std::move(items);
+    std::swap(staging_[0], staging_[1]);  // The step in flight may not have read the other yet.
+    Work* const staged = staging_[0].get();
+    std::fill_n(std::ranges::copy(items_, staged).out, end_marks_, Work());
+    check(cudaMemcpyAsync(device_.get(), staged, (items_.size() + end_marks_) * sizeof(Work), cudaMemcpyHostToDevice, stream),
+          "copy attention's work list");
+  }
+
+ private:
+  int end_marks_;
+  std::vector<Work> items_;
+  DeviceBuffer<Work> device_;
+  std::array<PinnedBuffer<Work>, 2> staging_;
+};
+
+// The work of all the layers that have one number of heads and of KV heads.
+struct Workload {
+  Workload(const OctavoLimits& limits, const ScheduleShape& schedule_shape)
+      : shape(schedule_shape),
+        decode(most_work(limits, shape), end_marks(shape.decode_blocks, shape.kv_heads)),
+        prefill(most_work(limits, shape), end_marks(shape.prefill_blocks, shape.kv_heads)) {}
+
+  ScheduleShape shape;
+  WorkList decode, prefill;
+};
+
+Rope make_rope(const RopeStoreCall& call) {
+  return {.in = call.in,
+          .query_norm = call.query_norm,
+          .key_norm = call.key_norm,
+          .frequencies = call.frequencies,
+          .frequency_count = call.frequencies == nullptr ? 0 : call.frequency_count,
+          .norm_epsilon = call.op.norm_epsilon,
+          .scale = call.op.rope_scale};
+}
+
+}  // namespace
+
+struct Attention::State {
+  OctavoDType dtype;
+  int page_size;
+  std::vector<OctavoCacheGroup> groups;
+  // Layers are stored apart, so that one kernel touches few of the device's own pages. Any page can serve any group.
+  int layers = 0;
+  size_t page_stride = 0;
+  size_t layer_stride = 0;
+  DeviceBuffer<std::byte> cache;
+
+  std::map<std::pair<int, int>, Workload> workloads;  // By heads and KV heads.
+  DeviceBuffer<float> partial_results, prefill_folds;
+  DeviceBuffer<uint32_t> arrivals;
+  // Slots that were admitted with tokens in their pages, and have not run since. Another span of their first step may
+  // be writing those tokens.
+  std::vector<bool> inherits;
+
+  Layer layer(const Batch& batch, OctavoCacheLayer place, int heads) const {
+    const OctavoCacheGroup& group = groups[place.group];
+    return {.dtype = dtype,
+            .heads = heads,
+            .kv_heads = group.kv_heads,
+            .head_dim = group.head_dim,
+            .rows = batch.rows,
+            .page_tables = batch.page_tables + static_cast<size_t>(place.group) * batch.slots * batch.pages_per_slot,
+            .pages_per_slot = batch.pages_per_slot,
+            .blocks_per_page = page_size / kBlockKeys,
+            .pages = cache.get() + place.layer * layer_stride,
+            .page_stride = page_stride};
+  }
+
+  void attend(const Queue& queue, const AttentionStep& step, const AttentionCall& call, const Rope& rope) const {
+    Problem problem = {.layer = layer(step.batch, call.op.cache, call.op.heads),
+                       .queries = call.in,
+                       .out = call.out,
+                       .scale = call.op.scale * std::numbers::log2e_v<float>};
+    const Workload& workload = workloads.at({problem.layer.heads, problem.layer.kv_heads});
+    if (step.plan.decode) {
+      problem.work = workload.decode.device();
+      launch_decode(queue, problem, rope, {partial_results.get(), arrivals.get()});
+    }
+    if (!step.plan.prefill) return;
+    problem.work = workload.prefill.device();
+    if (queue.gpu.is_hopper()) {
+      launch_prefill_sm90(queue, problem);
+    } else {
+      launch_prefill_portable(queue, problem, prefill_folds.get());
+    }
+  }
+};
+
+Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
+  check_support(program);
+  State& state = *state_;
+  state.dtype = program.dtype;
+  state.page_size = program.limits.page_size;
+  state.groups.assign(program.cache_groups, program.cache_groups + program.cache_group_count);
+  state.inherits.resize(program.limits.slots);
+  int width = 0;
+  for (const OctavoCacheGroup& group : state.groups) {
+    const size_t blocks = size_t{2} * group.kv_heads * (state.page_size / kBlockKeys);
+    state.layers = std::max(state.layers, group.layers);
+    state.page_stride = std::max(state.page_stride, blocks * block_bytes(padded_width(group.head_dim)));
+    width = std::max(width, padded_width(group.head_dim));
+  }
+
+  const int64_t room = kPartialBytes / (partial_floats(width) * int64_t{sizeof(float)});
+  size_t partials = 0;
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+    if (op->kind != OCTAVO_OP_ATTENTION) continue;
+    const int kv_heads = state.groups[op->attention.cache.group].kv_heads;
+    const int group = op->attention.heads / kv_heads;
+    const auto own = static_cast<int>(std::min(most_partials(program.limits, group), room / kv_heads));
+    state.workloads.try_emplace({op->attention.heads, kv_heads}, program.limits,
+                                ScheduleShape{group, kv_heads, decode_blocks(gpu), gpu.sm_count, own});
+    partials = std::max(partials, static_cast<size_t>(own) * kv_heads);
+  }
+  if (state.workloads.empty()) return;
+  state.partial_results = allocate<float>(partials * partial_floats(width));
+  state.arrivals = allocate_zeros<uint32_t>(partials);
+  if (!gpu.is_hopper()) state.prefill_folds = allocate<float>(static_cast<size_t>(gpu.sm_count) * kFoldFloatsPerBlock);
+}
+
+Attention::~Attention() = default;
+
+uint64_t Attention::page_bytes() const { return state_->layers * state_->page_stride; }
+
+void Attention::allocate_cache(int pages) {
+  state_->layer_stride = pages * state_->page_stride;
+  state_->cache = allocate<std::byte>(pages * page_bytes());
+}
+
+AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
+  const std::span spans(step.spans, step.span_count);
+  AttentionPlan plan = {.fused = step.token_count == step.span_count};
+  for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) {
+    state_->inherits[admission.slot] = admission.length > 0;
+  }
+  for (const OctavoSpan& span : spans) {
+    if (state_->inherits[span.slot]) plan.fused = false;
+    state_->inherits[span.slot] = false;
+  }
+  for (auto& [heads, workload] : state_->workloads) {
+    Schedule schedule = make_schedule(spans, workload.shape);
+    plan.decode |= !schedule.decode.empty();
+    plan.prefill |= !schedule.prefill.empty();
+    plan.fused &= workload.shape.group <= kDecodeRows;
+    workload.decode.assign(queue.stream, std::move(schedule.decode));
+    workload.prefill.assign(queue.stream, std::move(schedule.prefill));
+  }
+  return plan;
+}
+
+void Attention::rope_store(const Queue& queue, const AttentionStep& step, const RopeStoreCall& call) const {
+  launch_rope_store(queue, state_->layer(step.batch, call.op.cache, call.op.heads), make_rope(call), call.out, step.rows);
+}
+
+void Attention::attend(const Queue& queue, const AttentionStep& step, const AttentionCall& call) const {
+  state_->attend(queue, step, call, {});
+}
+
+void Attention::rope_store_and_attend(const Queue& queue, const AttentionStep& step, const RopeStoreCall& store,
+                                      const AttentionCall& call) const {
+  if (!step.plan.fused) rope_store(queue, step, store);
+  state_->attend(queue, step, call, step.plan.fused ? make_rope(store) : Rope());
+}
+
+}  // namespace octavo::cuda

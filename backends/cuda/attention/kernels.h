@@ -1,0 +1,66 @@
+// The kernels' parameters and launches.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/attention/layout.h"
+#include "cuda/batch.h"
+#include "cuda/support/queue.h"
+
+namespace octavo::cuda::attention {
+
+// One layer of the cache, as a step sees it.
+struct Layer {
+  OctavoDType dtype;
+  int heads, kv_heads, head_dim;
+  const BatchRow* rows;
+  const int32_t* page_tables;  // Of the layer's group.
+  int pages_per_slot;
+  int blocks_per_page;
+  std::byte* pages;
+  size_t page_stride;
+};
+
+struct Rope {
+  const void* in;  // Query, key and value heads.
+  const void* query_norm;
+  const void* key_norm;
+  const float* frequencies;
+  int frequency_count;  // A multiple of 4.
+  float norm_epsilon, scale;
+};
+
+struct Problem {
+  Layer layer;
+  const void* queries;
+  void* out;
+  float scale;  // Times log2(e).
+  const Work* work;
+};
+
+// How many empty items must end a list, for each of a grid's blocks to come upon one.
+constexpr int end_marks(int blocks, int kv_heads) { return 2 * blocks / kv_heads + 1; }
+
+void launch_rope_store(const Queue& queue, const Layer& layer, const Rope& rope, void* queries, int rows);
+
+struct Partials {
+  float* results;      // Indexed [partial][KV head].
+  uint32_t* arrivals;  // Likewise. Zero between kernels.
+};
+
+int decode_blocks(const Gpu& gpu);
+
+// If `rope.in` is set, it takes the place of `problem.queries` and the kernel stores the new keys and values. Then each
+// span must be one token of at most kDecodeRows rows, and must read nothing that another span writes.
+void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials);
+
+// Both prefill kernels have a block for each multiprocessor. The portable one folds in global memory.
+inline constexpr int kFoldFloatsPerBlock = kPrefillRows * 128;
+void launch_prefill_portable(const Queue& queue, const Problem& problem, float* folds);
+void launch_prefill_sm90(const Queue& queue, const Problem& problem);
+
+}  // namespace octavo::cuda::attention

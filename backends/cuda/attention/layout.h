@@ -1,0 +1,67 @@
+// What the host and every kernel agree on: how keys are grouped, where they are stored, and the unit of work.
+
+#pragma once
+
+#include <cstdint>
+
+namespace octavo::cuda::attention {
+
+// ---- Grouping, by absolute position. The sizes of tiles and segments decide a row's bits. ----
+
+inline constexpr int kBlockKeys = 16;  // Stored and copied together.
+inline constexpr int kTileKeys = 128;  // One step of the online softmax.
+inline constexpr int kTileBlocks = kTileKeys / kBlockKeys;
+
+// The softmax starts afresh in each segment of tiles, so that decode can run segments in parallel. Prefill pays for
+// every boundary, so their number grows only as the square root of the length: segments hold 512 keys up to position
+// 4,096, then 1,024 up to 16,384, 2,048 up to 65,536, and so on.
+constexpr int segment_end(int first_tile) {
+  int tiles = 4;
+  for (int limit = 32; first_tile >= limit; limit *= 4) tiles *= 2;
+  return first_tile + tiles;
+}
+
+// ---- Storage ----
+// The cache is indexed [layer][page][KV head][block][keys, values], and a block is already what tensor cores want to
+// find in shared memory, so that plain copies load it. Heads are padded with zeros to a width of 64 or 128 elements.
+//
+// Every value in a block that a sequence has begun is finite, because a masked key's weight is 0 and 0 * NaN is not.
+
+constexpr int padded_width(int head_dim) { return head_dim <= 64 ? 64 : 128; }
+constexpr int block_bytes(int width) { return kBlockKeys * width * 2; }
+constexpr int tile_bytes(int width) { return kTileKeys * width * 2; }
+
+// The offset of a key's 16-byte chunk in a run of blocks: groups of 8 keys by 128 bytes, in the 128-byte swizzle.
+constexpr unsigned chunk_offset(unsigned width, unsigned key, unsigned chunk) {
+  return key / 8 * width * 16 + chunk / 8 * 1024 + key % 8 * 128 + (chunk % 8 ^ key % 8) * 16;
+}
+
+// The offset of a head's pair of elements. Each 16 pairs are stored transposed, 4 by 4, which makes the elements that
+// one thread holds of a query or an output 16 adjacent bytes.
+constexpr unsigned pair_offset(unsigned width, unsigned key, unsigned pair) {
+  return chunk_offset(width, key, pair / 16 * 4 + pair % 4) + pair / 4 % 4 * 4;
+}
+
+// ---- Work ----
+// The heads that share a KV head are packed into rows: row r is head r % group of the step's token r / group.
+
+inline constexpr int kDecodeRows = 16;
+inline constexpr int kPrefillRows = 128;
+
+// Some packed rows of one span against a run of whole segments, done once for each KV head. An empty one ends a list.
+struct alignas(16) Work {
+  int32_t slot;
+  int32_t first_row, row_count;
+  int32_t first_tile, end_tile;  // The end may lie past the rows' last key.
+  // If the rows' keys are shared among several items, each leaves a partial result for each row, and the last to
+  // finish folds them. Only part 0 may hold several segments, because folding goes from left to right.
+  int32_t part, part_count;
+  int32_t first_partial;
+
+  bool operator==(const Work&) const = default;
+};
+
+// A partial result is a head's accumulator, then its maximum and its sum, padded to 16 bytes.
+constexpr int partial_floats(int width) { return width + 4; }
+
+}  // namespace octavo::cuda::attention

@@ -1,0 +1,119 @@
+// What the two prefill kernels share. A block has eight warps that each take 16 rows through all their keys.
+
+#pragma once
+
+#include "cuda/attention/addressing.cuh"
+#include "cuda/attention/softmax.cuh"
+
+namespace octavo::cuda::attention {
+
+inline constexpr int kPrefillWarps = kPrefillRows / 16;
+inline constexpr int kPrefillThreads = kPrefillWarps * kWarpSize;
+
+using Scores = float[kTileKeys / 8][4];
+using Weights = uint32_t[kTileBlocks][4];
+
+// Which of a task's rows this thread has a share of.
+__device__ inline int prefill_row(int half) { return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4; }
+
+template <typename T, int Width>
+struct Queries {
+  uint32_t operands[Width / 16][4];
+  int positions[2];
+  int tiles;
+
+  __device__ void load(const Problem& problem, const Task& task) {
+    const Layer& layer = problem.layer;
+    tiles = task.last_position(layer) / kTileKeys + 1;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      positions[half] = task.position(layer, prefill_row(half));
+      const T* const head = static_cast<const T*>(problem.queries) + task.offset(layer, prefill_row(half));
+      load_query(operands, half, head, layer.head_dim);
+    }
+  }
+};
+
+// The softmax of a warp's rows. For each tile: `weigh`, `rescale`, and then add the weighted values to `sums`. The
+// previous tile's values may still be being added until `rescale`.
+template <typename T, int Width>
+class PrefillRows {
+ public:
+  // The total of the finished segments does not fit in registers. `totals` has room for the whole block's.
+  __device__ explicit PrefillRows(float4* totals) : totals_(totals + threadIdx.x) {}
+
+  __device__ void weigh(Scores& scores, int tile, const int (&positions)[2], float scale) {
+    if (tile == segment_end_) close_segment();
+    if ((tile + 1) * kTileKeys > positions[0] + 1) mask(scores, tile * kTileKeys, positions);
+    const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      factors_[half] = softmax_[half].weigh(scores, half, maxima[half], scale);
+      softmax_[half].add(factors_[half], {quarter_sum(scores, half, 0), quarter_sum(scores, half, 1),
+                                          quarter_sum(scores, half, 2), quarter_sum(scores, half, 3)});
+    }
+  }
+
+  __device__ void rescale(int tile) {
+    if (tile != segment_end_) return scale_rows(sums, factors_);
+    fold_totals_into_sums();
+#pragma unroll
+    for (int j = 0; j < kChunks; ++j) totals_[j * kPrefillThreads] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
+    clear(sums);
+    segment_end_ = segment_end(tile);
+  }
+
+  __device__ void store(const Problem& problem, const Task& task) {
+    close_segment();
+    fold_totals_into_sums();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (prefill_row(half) >= task.row_count) break;
+      const Normalizer<T> normalize(masses_[half]);
+      const auto pair = [&](int j) { return normalize(sums[j][2 * half], sums[j][2 * half + 1]); };
+      T* const out = static_cast<T*>(problem.out) + task.offset(problem.layer, prefill_row(half));
+#pragma unroll
+      for (int j = 0; j < kChunks; j += 4) {
+        if (output_element(j) >= problem.layer.head_dim) break;
+        *reinterpret_cast<uint4*>(out + output_element(j)) = {pair(j), pair(j + 1), pair(j + 2), pair(j + 3)};
+      }
+    }
+  }
+
+  static constexpr int kChunks = Width / 8;
+  float sums[kChunks][4] = {};  // Of the current segment.
+
+ private:
+  __device__ void close_segment() {
+    folds_[0] = fold_mass(masses_[0], softmax_[0].close());
+    folds_[1] = fold_mass(masses_[1], softmax_[1].close());
+  }
+
+  __device__ void fold_totals_into_sums() {
+    if (segment_end_ == segment_end(0)) return;
+#pragma unroll
+    for (int j = 0; j < kChunks; ++j) {
+      const float4 total = totals_[j * kPrefillThreads];
+      sums[j][0] = folds_[0](total.x, sums[j][0]);
+      sums[j][1] = folds_[0](total.y, sums[j][1]);
+      sums[j][2] = folds_[1](total.z, sums[j][2]);
+      sums[j][3] = folds_[1](total.w, sums[j][3]);
+    }
+  }
+
+  float4* totals_;
+  int segment_end_ = segment_end(0);
+  SegmentSoftmax softmax_[2];
+  float factors_[2];
+  Mass masses_[2];
+  Fold folds_[2] = {};
+};
+
+// Block `index` of a tile. The last block that exists stands in for those after it, whose keys are all masked.
+template <int Width>
+__device__ inline const std::byte* find_prefill_block(const Layer& layer, const Task& task, int last_position, int tile,
+                                                      int index) {
+  return find_block<Width>(layer, task.slot, task.kv_head, min(tile * kTileBlocks + index, last_position / kBlockKeys));
+}
+
+}  // namespace octavo::cuda::attention

@@ -1,0 +1,216 @@
+// Prefill with warpgroup products. One warp streams tiles into a ring. Two warpgroups of 64 rows take turns on the
+// tensor cores, so that the softmax of each runs under the products of the other. Queries stay in registers, which
+// leaves shared memory to the ring and the folded totals.
+
+#include "cuda/attention/prefill.cuh"
+#include "cuda/attention/ring.cuh"
+#include "cuda/support/launch.cuh"
+
+namespace octavo::cuda::attention {
+namespace {
+
+constexpr int kGroupThreads = 4 * kWarpSize;
+constexpr int kThreads = kPrefillThreads + kGroupThreads;
+constexpr int kStages = 5;
+
+template <int Width>
+struct Shared {
+  std::byte tiles[kStages][tile_bytes(Width)];
+  float4 totals[kPrefillRows * Width / 4];
+  uint64_t barriers[kStages][2];
+};
+
+// clang-format off
+#define OCTAVO_BIND_1(j) "+f"(sum[j][0]), "+f"(sum[j][1]), "+f"(sum[j][2]), "+f"(sum[j][3])
+#define OCTAVO_BIND_4(j) OCTAVO_BIND_1(j), OCTAVO_BIND_1(j + 1), OCTAVO_BIND_1(j + 2), OCTAVO_BIND_1(j + 3)
+#define OCTAVO_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Accumulate}), "n"(int{Transposed})
+#define OCTAVO_FIRST_32 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define OCTAVO_WGMMA_64(type) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" OCTAVO_FIRST_32 "}, " \
+               "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;" \
+               : OCTAVO_BIND_4(0), OCTAVO_BIND_4(4) : OCTAVO_OPERANDS)
+#define OCTAVO_WGMMA_128(type) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" OCTAVO_FIRST_32 ", " \
+               "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+               "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, " \
+               "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;" \
+               : OCTAVO_BIND_4(0), OCTAVO_BIND_4(4), OCTAVO_BIND_4(8), OCTAVO_BIND_4(12) : OCTAVO_OPERANDS)
+// clang-format on
+
+// sum (64 x 8 N) = or += a (64 x 16, in registers) * b. The rows of b in memory are its columns, unless `Transposed`.
+template <typename T, bool Accumulate, bool Transposed, int N>
+__device__ void multiply(float (&sum)[N][4], const uint32_t (&a)[4], uint64_t b) {
+  if constexpr (N == 8 && kIsBf16<T>) {
+    OCTAVO_WGMMA_64("bf16");
+  } else if constexpr (N == 8) {
+    OCTAVO_WGMMA_64("f16");
+  } else if constexpr (kIsBf16<T>) {
+    OCTAVO_WGMMA_128("bf16");
+  } else {
+    OCTAVO_WGMMA_128("f16");
+  }
+}
+
+// Describes keys or values laid out as `chunk_offset` says. Descriptors count in chunks.
+template <int Width>
+__device__ uint64_t describe(uint32_t tile, int key, int chunk) {
+  constexpr uint64_t kSwizzle128 = 1, kNext8Keys = chunk_offset(Width, 8, 0) / 16, kNext8Chunks = chunk_offset(Width, 0, 8) / 16;
+  const uint32_t low = (kNext8Chunks << 16 | tile / 16 % (1 << 14)) + chunk_offset(Width, key, chunk) / 16;
+  return kSwizzle128 << 62 | kNext8Keys << 32 | low;
+}
+
+template <int N>
+__device__ void pin(float (&sums)[N][4]) {
+#pragma unroll
+  for (auto& chunk : sums) pin_registers(chunk);
+}
+
+template <typename T, int Width>
+__device__ void start_scores(Scores& scores, const Queries<T, Width>& queries, uint32_t keys) {
+  wgmma_fence();
+  multiply<T, false, false>(scores, queries.operands[0], describe<Width>(keys, 0, 0));
+#pragma unroll
+  for (int step = 1; step < Width / 16; ++step) {
+    multiply<T, true, false>(scores, queries.operands[step], describe<Width>(keys, 0, 2 * step));
+  }
+  wgmma_commit();
+}
+
+template <typename T, int Width>
+__device__ void start_values(PrefillRows<T, Width>& rows, const Weights& weights, uint32_t values) {
+  pin(rows.sums);
+  wgmma_fence();
+#pragma unroll
+  for (int block = 0; block < kTileBlocks; ++block) {
+    multiply<T, true, true>(rows.sums, weights[block], describe<Width>(values, block * kBlockKeys, 0));
+  }
+  wgmma_commit();
+}
+
+// The right to start products, which the two warpgroups pass back and forth.
+class Turn {
+ public:
+  __device__ Turn() : group_(threadIdx.x / kGroupThreads) {
+    if (group_ == 1) pass();
+  }
+  __device__ ~Turn() {
+    if (group_ == 0) take();
+  }
+  __device__ void take() const { sync_threads(1 + group_, kPrefillThreads); }
+  __device__ void pass() const { asm volatile("bar.arrive %0, %1;" ::"r"(2 - group_), "n"(kPrefillThreads) : "memory"); }
+
+ private:
+  int group_;
+};
+
+// Tiles go in the order of their use: each tile's keys come before the previous tile's values.
+template <int Width>
+__device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
+  const auto fill = [&](const std::byte* source) {
+    ring.fill_in_bulk(ring.next_empty(), source, kTileBlocks, Eviction::kNormal);
+  };
+  await_earlier_kernels();
+  for (int round = 0;; ++round) {
+    const Task task = find_task(problem, round);
+    if (!task.exists()) break;
+    const int last_position = task.last_position(problem.layer);
+    const auto locate = [&](int tile) {
+      return find_prefill_block<Width>(problem.layer, task, last_position, tile, threadIdx.x % kTileBlocks);
+    };
+    const std::byte* previous = locate(0);
+    fill(previous);
+    for (int tile = 1; tile * kTileKeys <= last_position; ++tile) {
+      const std::byte* const source = locate(tile);
+      fill(source);
+      fill(previous + block_bytes(Width));
+      previous = source;
+    }
+    fill(previous + block_bytes(Width));
+  }
+}
+
+template <typename T, int Width>
+__device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* totals) {
+  const Turn turn;
+  Queries<T, Width> queries;
+  const Task first = find_task(problem, 0);
+  await_earlier_kernels();
+  if (!first.exists()) return;
+  queries.load(problem, first);
+
+  for (int round = 0;; ++round) {
+    PrefillRows<T, Width> rows(totals);
+    Scores scores;
+    Weights weights;
+    const auto first_keys = ring.next_full();
+    turn.take();
+    start_scores(scores, queries, first_keys.tile);
+    turn.pass();
+    wgmma_await<0>();
+    pin(scores);
+    ring.release(first_keys);
+    rows.weigh(scores, 0, queries.positions, problem.scale);
+    pack_weights<T>(weights, scores);
+
+    for (int tile = 1; tile < queries.tiles; ++tile) {
+      const auto keys = ring.next_full();
+      turn.take();
+      start_scores(scores, queries, keys.tile);
+      const auto values = ring.next_full();
+      start_values(rows, weights, values.tile);
+      turn.pass();
+      wgmma_await<1>();
+      pin(scores);
+      ring.release(keys);
+      rows.weigh(scores, tile, queries.positions, problem.scale);
+      pin(scores);
+      wgmma_await<0>();
+      pin(rows.sums);
+      ring.release(values);
+      pack_weights<T>(weights, scores);
+      rows.rescale(tile);
+    }
+
+    // The next task is found under the last product, and its queries load under the stores.
+    const Task task = find_task(problem, round), next = find_task(problem, round + 1);
+    const auto last_values = ring.next_full();
+    turn.take();
+    start_values(rows, weights, last_values.tile);
+    turn.pass();
+    wgmma_await<0>();
+    pin(rows.sums);
+    ring.release(last_values);
+    if (next.exists()) queries.load(problem, next);
+    rows.store(problem, task);
+    if (!next.exists()) return;
+  }
+}
+
+template <typename T, int Width>
+__global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ Problem problem) {
+  // The swizzle repeats every 1,024 bytes of shared memory.
+  extern __shared__ __align__(1024) std::byte bytes[];
+  auto& shared = *reinterpret_cast<Shared<Width>*>(bytes);
+  admit_next_kernel();
+  Ring<Width> ring(shared_address(shared.tiles), shared_address(shared.barriers), kStages);
+  ring.initialize(1, kPrefillWarps);
+  if (threadIdx.x >= kPrefillThreads) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x < kPrefillThreads + kWarpSize) stream_tiles(problem, ring);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    attend_tasks<T>(problem, ring, shared.totals);
+  }
+}
+
+}  // namespace
+
+void launch_prefill_sm90(const Queue& queue, const Problem& problem) {
+  with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
+    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem);
+  });
+}
+
+}  // namespace octavo::cuda::attention

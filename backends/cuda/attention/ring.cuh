@@ -1,0 +1,124 @@
+// A ring of tiles in shared memory, which one warp fills and others read.
+
+#pragma once
+
+#include "cuda/attention/layout.h"
+#include "cuda/support/hopper.cuh"
+
+namespace octavo::cuda::attention {
+
+// Each thread has its own copy, and steps through the same stages in the same order.
+template <int Width>
+class Ring {
+ public:
+  static constexpr int kStageBytes = tile_bytes(Width);
+  static constexpr int kBarrierBytes = 16;  // For each stage.
+
+  struct Stage {
+    uint32_t tile, full, empty;
+  };
+
+  __device__ Ring(uint32_t tiles, uint32_t barriers, int stages) : tiles_(tiles), barriers_(barriers), stages_(stages) {}
+
+  // For the whole block to call.
+  __device__ void initialize(int filling_threads, int reading_warps) const {
+    if (threadIdx.x < stages_) {
+      barrier_init(stage(threadIdx.x).full, filling_threads);
+      barrier_init(stage(threadIdx.x).empty, reading_warps);
+      publish_writes();
+    }
+    __syncthreads();
+  }
+
+  __device__ Stage next_empty() {
+    const Stage next = stage(index_);
+    await(next.empty, parity_ ^ 1);
+    advance();
+    return next;
+  }
+
+  __device__ Stage next_full() {
+    const Stage next = stage(index_);
+    await(next.full, parity_);
+    advance();
+    return next;
+  }
+
+  // For each reading warp to call.
+  __device__ static void release(const Stage& stage) {
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) barrier_arrive(stage.empty);
+  }
+
+  // Orders this thread's writes to shared memory before those of the copy engine.
+  __device__ static void publish_writes() {
+#if __CUDA_ARCH__ >= 900
+    fence_async();
+#endif
+  }
+
+  // The filling warp's two ways to copy the first `blocks` blocks of a tile. Lane i names block i. This one needs
+  // Hopper, and counts as one filling thread.
+  __device__ static void fill_in_bulk(const Stage& stage, const std::byte* source, int blocks, Eviction eviction) {
+#if __CUDA_ARCH__ >= 900
+    const int lane = threadIdx.x % kWarpSize;
+    if (lane == 0) barrier_arrive_expecting(stage.full, blocks * kBlockBytes);
+    __syncwarp();
+    if (lane < blocks) copy_bulk(stage.tile + lane * kBlockBytes, source, kBlockBytes, stage.full, eviction);
+#endif
+  }
+
+  __device__ static void fill_by_lanes(const Stage& stage, const std::byte* source, int blocks) {
+    for (int block = 0; block < blocks; ++block) {
+      const uintptr_t address = __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(source), block);
+      copy_block(stage.tile + block * kBlockBytes, reinterpret_cast<const std::byte*>(address));
+    }
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(stage.full) : "memory");
+  }
+
+  // Starts a warp's copy of one block.
+  __device__ static void copy_block(uint32_t target, const std::byte* source) {
+    const int own = threadIdx.x % kWarpSize * 16;
+#pragma unroll
+    for (int offset = 0; offset < kBlockBytes; offset += kWarpSize * 16) {
+      copy_async(target + own + offset, source + own + offset);
+    }
+  }
+
+ private:
+  static constexpr int kBlockBytes = block_bytes(Width);
+
+  __device__ Stage stage(int index) const {
+    const uint32_t full = barriers_ + index * kBarrierBytes;
+    return {tiles_ + index * kStageBytes, full, full + 8};
+  }
+
+  __device__ void advance() {
+    if (++index_ == stages_) {
+      index_ = 0;
+      parity_ ^= 1;
+    }
+  }
+
+  __device__ static void await(uint32_t barrier, int parity) {
+#if __CUDA_ARCH__ >= 900
+    barrier_await(barrier, parity);
+#else
+    asm volatile(
+        "{\n"
+        ".reg .pred done;\n"
+        "again: mbarrier.test_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done nanosleep.u32 20;\n"
+        "@!done bra again;\n"
+        "}" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+#endif
+  }
+
+  uint32_t tiles_, barriers_;
+  int stages_;
+  int index_ = 0, parity_ = 0;
+};
+
+}  // namespace octavo::cuda::attention

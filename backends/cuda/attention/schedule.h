@@ -1,0 +1,34 @@
+// Divides a step's attention between the two kernels and among their blocks. No choice made here changes a result.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <span>
+#include <vector>
+
+#include "cuda/attention/layout.h"
+
+namespace octavo::cuda::attention {
+
+struct ScheduleShape {
+  int group;  // Heads for each KV head.
+  int kv_heads;
+  int decode_blocks, prefill_blocks;
+  int partials;  // Room for partial results, for each KV head.
+};
+
+// Each list has its longest work first.
+struct Schedule {
+  std::vector<Work> decode, prefill;
+};
+
+Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& shape);
+
+// The longest that either list can be.
+int most_work(const OctavoLimits& limits, const ScheduleShape& shape);
+
+// The most partial results that a step could use, for each KV head.
+int64_t most_partials(const OctavoLimits& limits, int group);
+
+}  // namespace octavo::cuda::attention

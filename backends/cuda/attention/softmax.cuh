@@ -1,0 +1,160 @@
+// The arithmetic of attention outside the tensor cores. Every kernel uses these functions in the same order, which is
+// why a row's bits do not depend on the kernel.
+//
+// A warp holds 16 rows as tensor cores leave them: x[j][2 h + i] is at row 8 h + lane / 4 and column
+// 8 j + 2 (lane % 4) + i. Maxima are scaled scores, in powers of 2.
+
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "cuda/attention/layout.h"
+#include "cuda/support/ptx.cuh"
+
+namespace octavo::cuda::attention {
+
+// A tile's weights are summed in quarters, so that four warps can share the tile.
+inline constexpr int kQuarters = 4;
+inline constexpr int kQuarterKeys = kTileKeys / kQuarters;
+
+__device__ inline float power_of_2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// Hides the keys after each row's position, whatever their scores are.
+template <int N>
+__device__ inline void mask(float (&scores)[N][4], int first_key, const int (&positions)[2]) {
+  const int own_key = first_key + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (8 * j + i % 2 > positions[i / 2] - own_key) scores[j][i] = -INFINITY;
+    }
+  }
+}
+
+template <int N>
+__device__ inline float row_max(const float (&scores)[N][4], int half) {
+  float even = scores[0][2 * half], odd = scores[0][2 * half + 1];
+#pragma unroll
+  for (int j = 1; j < N; ++j) {
+    even = fmaxf(even, scores[j][2 * half]);
+    odd = fmaxf(odd, scores[j][2 * half + 1]);
+  }
+  float max = fmaxf(even, odd);
+  max = fmaxf(max, __shfl_xor_sync(kAllLanes, max, 1));
+  return fmaxf(max, __shfl_xor_sync(kAllLanes, max, 2));
+}
+
+// This thread's share of a quarter's weights.
+template <int N>
+__device__ inline float quarter_sum(const float (&weights)[N][4], int half, int quarter) {
+  float sum = weights[4 * quarter][2 * half];
+#pragma unroll
+  for (int i = 1; i < 8; ++i) sum += weights[4 * quarter + i / 2][2 * half + i % 2];
+  return sum;
+}
+
+// Rounds weights into the left operands of their product with the values.
+template <typename T, int N>
+__device__ inline void pack_weights(uint32_t (&packed)[N / 2][4], const float (&weights)[N][4]) {
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+    packed[j / 2][j % 2 * 2] = pack<T>(weights[j][0], weights[j][1]);
+    packed[j / 2][j % 2 * 2 + 1] = pack<T>(weights[j][2], weights[j][3]);
+  }
+}
+
+template <int N>
+__device__ inline void scale_rows(float (&sums)[N][4], const float (&factors)[2]) {
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[j][i] *= factors[i / 2];
+  }
+}
+
+template <int N>
+__device__ inline void clear(float (&sums)[N][4]) {
+#pragma unroll
+  for (int j = 0; j < N; ++j) sums[j][0] = sums[j][1] = sums[j][2] = sums[j][3] = 0;
+}
+
+// The largest score of a run of keys and the sum of their weights. An empty run's maximum is finite, so that a masked
+// tile or segment changes nothing without a special case.
+struct Mass {
+  float max = -FLT_MAX;
+  float sum = 0;
+};
+
+// One row's online softmax within a segment.
+class SegmentSoftmax {
+ public:
+  // Turns a tile's scores into weights. Returns the factor for what was accumulated before it.
+  template <int N>
+  __device__ float weigh(float (&scores)[N][4], int half, float tile_max, float scale) {
+    const float max = fmaxf(mass_.max, tile_max * scale);
+    const float factor = power_of_2(mass_.max - max);
+    mass_.max = max;
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      scores[j][2 * half] = power_of_2(fmaf(scores[j][2 * half], scale, -max));
+      scores[j][2 * half + 1] = power_of_2(fmaf(scores[j][2 * half + 1], scale, -max));
+    }
+    return factor;
+  }
+
+  __device__ void add(float factor, const float (&quarters)[kQuarters]) {
+    mass_.sum = fmaf(mass_.sum, factor, (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]));
+  }
+
+  // Returns the segment's mass, and starts the next segment.
+  __device__ Mass close() {
+    Mass mass = mass_;
+    mass.sum += __shfl_xor_sync(kAllLanes, mass.sum, 1);
+    mass.sum += __shfl_xor_sync(kAllLanes, mass.sum, 2);
+    mass_ = {};
+    return mass;
+  }
+
+ private:
+  Mass mass_;  // The sum is this thread's share.
+};
+
+// Joins an accumulator to that of the segments before it.
+struct Fold {
+  float earlier, later;
+
+  __device__ float operator()(float total, float segment) const { return fmaf(segment, later, total * earlier); }
+};
+
+// Adds a segment to `total`. Adding to an empty total is exact, so a kernel may copy instead.
+__device__ inline Fold fold_mass(Mass& total, Mass segment) {
+  const float max = fmaxf(total.max, segment.max);
+  const Fold fold = {power_of_2(total.max - max), power_of_2(segment.max - max)};
+  total = {max, fold(total.sum, segment.sum)};
+  return fold;
+}
+
+// Turns a row's accumulator into its output.
+template <typename T>
+class Normalizer {
+ public:
+  __device__ explicit Normalizer(Mass total) {
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse_) : "f"(total.sum));
+  }
+
+  // Adding 0 drops the sign of a zero, the one thing that masked keys can change.
+  __device__ uint32_t operator()(float first, float second) const {
+    return pack<T>(fmaf(first, inverse_, 0), fmaf(second, inverse_, 0));
+  }
+
+ private:
+  float inverse_;
+};
+
+}  // namespace octavo::cuda::attention
