@@ -14,6 +14,8 @@ octavo_test(schedule octavo_schedule)
 octavo_test(engine octavo_engine)
 add_dependencies(engine_test backends)
 
+octavo_test(cpu cpu_host)
+
 add_subdirectory(conformance)
 
 # Small programs through which the Python tests reach a library. Each names what it links.

@@ -1,3 +1,8 @@
-octavo_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
-octavo_backend(cpu ${sources})
-target_link_libraries(octavo-cpu PRIVATE deps::hwy)
+# Apart from the rest, so that tests can link it.
+add_library(cpu_host STATIC host.cpp thread_pool.cpp)
+target_include_directories(cpu_host PUBLIC ${PROJECT_SOURCE_DIR}/backends)
+target_link_libraries(cpu_host PUBLIC deps::headers Threads::Threads)
+
+octavo_backend(cpu attention.cpp device.cpp executor.cpp kernels.cpp kv_cache.cpp linear.cpp memory.cpp model.cpp
+               sampler.cpp weights.cpp)
+target_link_libraries(octavo-cpu PRIVATE cpu_host deps::hwy)

@@ -57,8 +57,7 @@ class Attention::Queries {
 
   void load(const float* in) const {
     for (int query = 0; query < count_; ++query) {
-      const float* head = in + offset_in_value(query);
-      kernels_.blend(head, op_.scale, head, 0, head_dim_, queries_ + query * stride_);
+      kernels_.scale_by(in + offset_in_value(query), op_.scale, head_dim_, queries_ + query * stride_);
     }
   }
 
@@ -91,7 +90,7 @@ class Attention::Queries {
   void store(float* out) const {
     for (int query = 0; query < count_; ++query) {
       const float* const total = totals_ + query * stride_;
-      kernels_.blend(total, 1 / scale_of(total).sum, total, 0, head_dim_, out + offset_in_value(query));
+      kernels_.scale_by(total, 1 / scale_of(total).sum, head_dim_, out + offset_in_value(query));
     }
   }
 

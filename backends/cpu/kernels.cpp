@@ -266,6 +266,10 @@ void narrow(const float* in, int count, void* out) {
   });
 }
 
+void scale_by(const float* in, float factor, int count, float* out) {
+  for_parts(count, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(in), splat(factor)), out); });
+}
+
 void blend(const float* a, float a_scale, const float* b, float b_scale, int count, float* out) {
   for_parts(count, [&](auto part) HWY_ATTR {
     part.store(hn::MulAdd(part.load(a), splat(a_scale), hn::Mul(part.load(b), splat(b_scale))), out);
@@ -361,6 +365,7 @@ constexpr Kernels kKernels = {
     .isa = kIsa,
     .multiply = {multiply<float>, multiply<hwy::float16_t>, multiply<hwy::bfloat16_t>},
     .narrow = {narrow<float>, narrow<hwy::float16_t>, narrow<hwy::bfloat16_t>},
+    .scale_by = scale_by,
     .blend = blend,
     .normalise = normalise,
     .activate = activate,
@@ -398,7 +403,7 @@ Kernels choose_kernels(const char* cap) {
   if (allowed == 0) {
     throw backend::Failure(OCTAVO_UNSUPPORTED, "OCTAVO_CPU_ISA must be one of " + names + ", not '" + wanted + "'");
   }
-  allowed &= hwy::SupportedTargets();
+  allowed &= HWY_SUPPORTED_TARGETS;
   Choice best = {HWY_STATIC_TARGET, &HWY_STATIC_DISPATCH(kKernels)};
   for (const Choice& choice : choices) {
     if ((choice.target & allowed) != 0 && choice.target < best.target) best = choice;

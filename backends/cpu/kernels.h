@@ -16,14 +16,15 @@ inline constexpr int kTileRows = 6;
 inline constexpr float kZeroRow[kPanelWidth] = {};
 
 // out = start + left * right, for up to kTileRows rows and one panel of columns. Each output is one chain of
-// multiply-adds in order of depth, so a product may be cut anywhere and continued from its own output.
+// multiply-adds in order of depth, so a product may be cut at any even step and continued from its own output.
 struct Product {
   int rows;
   int depth;
   const float* left;
   size_t left_stride;
-  // The right-hand side is in runs of `run_depth` steps, each given by kPanelStrips pointers. Only the first
-  // `strip_count` strips matter, but all may be read, and all their columns of `start` and `out` may be touched.
+  // The right-hand side is in runs of `run_depth` steps (even, if there are several), each given by kPanelStrips
+  // pointers. Only the first `strip_count` strips matter, but all may be read, and all their columns of `start` and
+  // `out` may be touched.
   const std::byte* const* strips;
   int strip_count;
   int run_depth;
@@ -56,6 +57,7 @@ struct Kernels {
   void (*multiply[3])(const Product& product);
   void (*narrow[3])(const float* in, int count, void* out);
 
+  void (*scale_by)(const float* in, float factor, int count, float* out);
   // out = a * a_scale + b * b_scale.
   void (*blend)(const float* a, float a_scale, const float* b, float b_scale, int count, float* out);
   void (*normalise)(const float* in, int count, const Normalisation& how, float* out);
