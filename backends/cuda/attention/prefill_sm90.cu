@@ -154,8 +154,9 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
     rows.weigh(scores, 0, queries.positions, problem.scale);
     pack_weights<T>(weights, scores);
 
+    auto upcoming = ring.next_full();  // The next keys, or the last values.
     for (int tile = 1; tile < queries.tiles; ++tile) {
-      const auto keys = ring.next_full();
+      const auto keys = upcoming;
       turn.take();
       start_scores(scores, queries, keys.tile);
       const auto values = ring.next_full();
@@ -166,6 +167,8 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
       ring.release(keys);
       rows.weigh(scores, tile, queries.positions, problem.scale);
       pin(scores);
+      // The branch in this wait also keeps the assembler from moving the next one ahead of the softmax.
+      upcoming = ring.next_full();
       wgmma_await<0>();
       pin(rows.sums);
       ring.release(values);
@@ -175,7 +178,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
 
     // The next task is found under the last product, and its queries load under the stores.
     const Task task = find_task(problem, round), next = find_task(problem, round + 1);
-    const auto last_values = ring.next_full();
+    const auto last_values = upcoming;
     turn.take();
     start_values(rows, weights, last_values.tile);
     turn.pass();
