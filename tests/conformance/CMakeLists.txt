@@ -1,0 +1,20 @@
+# What every back end must pass. Tests are named Backend/Conformance.TEST/DEVICE_DTYPE, and those with
+# "Large" in their name are too slow for a sanitizer:
+#   compute-sanitizer bin/conformance_test --gtest_filter='*/cuda_bf16-*Large*'
+
+octavo_sources(sources harness)
+add_library(conformance_harness STATIC ${sources})
+target_include_directories(conformance_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(conformance_harness PUBLIC octavo_base PRIVATE ${CMAKE_DL_LIBS})
+target_compile_options(conformance_harness PRIVATE -fopenmp-simd)
+
+octavo_sources(sources .)
+add_executable(conformance_test ${sources})
+target_link_libraries(conformance_test PRIVATE conformance_harness test_support)
+add_dependencies(conformance_test backends)
+
+add_test(NAME conformance_cuda COMMAND conformance_test --gtest_filter=*/cuda_*)
+add_test(NAME conformance_cpu COMMAND conformance_test --gtest_filter=*/cpu_*)
+add_test(NAME conformance_cpu_avx2 COMMAND conformance_test --gtest_filter=*/cpu_*)
+set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_CPU_ISA=unset:)
+set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)

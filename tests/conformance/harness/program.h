@@ -1,0 +1,94 @@
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <string>
+#include <vector>
+
+#include "conformance/harness/numbers.h"
+
+namespace octavo::conformance {
+
+using Tokens = std::vector<int32_t>;
+
+inline constexpr int kVocabulary = 1009;
+// Its embedding is all NaNs.
+inline constexpr int32_t kPoison = 0;
+
+// Never kPoison, and no token comes again until all others have come.
+Tokens random_tokens(int count, uint64_t seed);
+
+struct Weight {
+  int rows, columns;
+  OctavoDType dtype;
+  std::vector<float> data;  // Exact in the dtype.
+
+  const float* row(int index) const { return data.data() + static_cast<size_t>(index) * columns; }
+};
+
+struct Rotation {
+  int pairs = 0;
+  float scale = 1;
+  bool norms = false;
+};
+
+struct Normed {
+  int out, sum;
+};
+
+// A program under construction, with random weights. Each op's method returns the value written.
+class Program {
+ public:
+  Program(const OctavoDeviceInfo& device, OctavoDType program_dtype);
+
+  int add_weight(int rows, int columns, float spread, float mean = 0);
+
+  // An input: a new table's row for each token.
+  int embed(int width, float spread = 1, float mean = 0, int vocabulary = kVocabulary);
+  int embed_from(int table);
+  int add_positions(int in, int offset);
+  Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F);
+  int linear(int in, int width, bool bias = false);
+  int linear_from(int in, int weight, int bias = OCTAVO_NONE);
+  int activation(int in, OctavoActivationKind kind, bool gated);
+  int add_cache_group(int layers, int kv_heads, int head_dim);
+  int rope_store(int in, OctavoCacheLayer cache, Rotation rotation);
+  int attention(int queries, OctavoCacheLayer cache);
+  int select(int in);
+  void set_logits(int value);
+
+  // Adds logits if there are none, and packs the arena as tightly as OCTAVO_FUSION_WINDOW allows.
+  void finish();
+
+  // Valid while this object and `op_pointers` are unchanged.
+  OctavoProgram view(std::vector<const OctavoOp*>& op_pointers) const;
+  const OctavoOp& writer(int value) const { return ops[writers_[value]]; }
+  // The values that no op reads.
+  std::vector<int> results() const;
+  // As in "linear(embed[64])[131]".
+  std::string describe(int value, int depth = 4) const;
+
+  OctavoDType dtype, value_dtype;
+  OctavoLimits limits;
+  std::vector<OctavoOp> ops;
+  std::vector<OctavoValue> values;
+  std::vector<Weight> weights;
+  std::vector<OctavoCacheGroup> groups;
+  int logits = OCTAVO_NONE;
+
+ private:
+  // Starts an op that reads these values.
+  OctavoOp& add_op(OctavoOpKind kind, std::string label, std::vector<int> inputs);
+  int add_value(OctavoRows rows, int width);
+  int add_value_like(int value) { return add_value(values[value].rows, values[value].width); }
+  int add_frequencies(int pairs);
+  void plan_arena();
+
+  std::vector<std::string> labels_;       // By op.
+  std::vector<std::vector<int>> inputs_;  // By op.
+  std::vector<int> writers_, last_readers_;
+  std::vector<OctavoWeight> weight_views_;
+  uint64_t arena_bytes_ = 0;
+};
+
+}  // namespace octavo::conformance

@@ -1,0 +1,102 @@
+#include "conformance/harness/workloads.h"
+
+namespace octavo::conformance {
+namespace {
+
+// The most that a sequence of run_row_counts grows after its first span.
+constexpr int kGrowth = 24;
+
+}  // namespace
+
+void add_decoder(Program& program, const DecoderShape& shape) {
+  const bool bias = shape.gpt;
+  const OctavoNormKind kind = shape.gpt ? OCTAVO_NORM_LAYER : OCTAVO_NORM_RMS;
+  const int group = program.add_cache_group(shape.layers, shape.kv_heads, shape.head_dim);
+  int residual = program.embed(shape.width);
+  if (shape.gpt) residual = program.add_positions(residual, 2);
+  int x = program.norm(residual, OCTAVO_NONE, kind, bias).out;
+  const auto add_norm = [&](int update) {
+    const Normed normed = program.norm(update, residual, kind, bias);
+    residual = normed.sum;
+    return normed.out;
+  };
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    x = program.linear(x, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias);
+    x = program.attention(program.rope_store(x, {group, layer}, shape.rotation), {group, layer});
+    x = add_norm(program.linear(x, shape.width, bias));
+    x = program.linear(x, shape.hidden * (shape.gpt ? 1 : 2), bias);
+    x = program.activation(x, shape.gpt ? OCTAVO_GELU_TANH : OCTAVO_SILU, !shape.gpt);
+    x = add_norm(program.linear(x, shape.width, bias));
+  }
+  program.set_logits(program.linear(program.select(x), kVocabulary));
+}
+
+void enlarge(Program& program) {
+  program.limits.slots = kLargeLimits.slots;
+  program.limits.tokens = kLargeLimits.tokens;
+  program.limits.outputs = kLargeLimits.outputs;
+  program.limits.positions = kLargeLimits.positions;
+}
+
+int row_count_capacity(const Program& program) {
+  int capacity = program.limits.slots * kGrowth;
+  for (const int count : kRowCounts) capacity += count <= program.limits.tokens ? count : 0;
+  return capacity;
+}
+
+void run_row_counts(Runner& runner) {
+  const OctavoLimits& limits = runner.program().limits;
+  runner.poison();
+  std::vector<Sequence*> sequences;
+  for (const int count : kRowCounts) {
+    if (count > limits.tokens) break;
+    sequences.push_back(&runner.admit(random_tokens(count + kGrowth, count)));
+    runner.run_in_chunks(*sequences.back(), count, count);
+  }
+  std::ranges::reverse(sequences);  // The longest take part in the most steps.
+  const size_t prefilled = sequences.size();
+  while (std::ssize(sequences) < limits.slots)
+    sequences.push_back(&runner.admit(random_tokens(kGrowth, 5000 + sequences.size())));
+
+  for (const int count : kRowCounts) {
+    if (count > limits.slots) break;
+    std::vector<Piece> pieces(count);
+    for (int i = 0; i < count; ++i) pieces[i] = {sequences[i]};
+    runner.run(pieces);
+  }
+  for (const int longest : {3, 9}) {
+    std::vector<Piece> pieces;
+    for (size_t i = 0; i <= prefilled; ++i) {
+      const int count = i % 3 == 1 ? 1 : longest - static_cast<int>(i % 2);
+      pieces.push_back({sequences[i], count, std::min(count, static_cast<int>(i % 4))});
+    }
+    runner.run(pieces);
+  }
+}
+
+void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_span, uint64_t seed) {
+  const OctavoLimits& limits = runner.program().limits;
+  const auto left = [](const Sequence* sequence) {
+    return static_cast<int>(sequence->tokens.size()) - 1 - sequence->length;
+  };
+  Random random(seed);
+  while (!sequences.empty()) {
+    random.shuffle(sequences);
+    const int longest = random.between(0, 2) == 0 ? 1 : longest_span;
+    int tokens = limits.tokens;
+    int outputs = limits.outputs;
+    std::vector<Piece> pieces;
+    for (int i = random.between(1, static_cast<int>(sequences.size())); i-- > 0 && tokens > 0;) {
+      const int count =
+          random.between(0, 2) == 0 ? 1 : random.between(1, std::min({longest, tokens, left(sequences[i])}));
+      const Piece& piece = pieces.emplace_back(Piece{sequences[i], count, random.between(0, std::min(count, outputs)),
+                                                     random.between(0, 1) * random.between(0, limits.positions)});
+      tokens -= piece.count;
+      outputs -= piece.outputs;
+    }
+    runner.run(pieces);
+    std::erase_if(sequences, [&](const Sequence* sequence) { return left(sequence) == 0; });
+  }
+}
+
+}  // namespace octavo::conformance

@@ -1,0 +1,37 @@
+// Programs and schedules that several tests share.
+
+#pragma once
+
+#include <array>
+
+#include "conformance/harness/runner.h"
+
+namespace octavo::conformance {
+
+// On both sides of the sizes at which back ends change kernels.
+inline constexpr std::array kRowCounts{1, 2, 7, 8, 9, 16, 17, 33, 64, 65, 129, 300, 1100};
+inline constexpr OctavoLimits kLargeLimits{.slots = 130, .tokens = 1100, .outputs = 300, .positions = 1200};
+
+struct DecoderShape {
+  int layers = 2, width = 72, hidden = 104, heads = 4, kv_heads = 2, head_dim = 64;
+  Rotation rotation{.pairs = 32};
+  bool gpt = false;  // Layer norms, biases, learned positions and no gate.
+};
+
+// A whole transformer, from the embedding to the logits.
+void add_decoder(Program& program, const DecoderShape& shape);
+
+// Raises the limits to kLargeLimits.
+void enlarge(Program& program);
+
+// The cache that run_row_counts needs, in tokens.
+int row_count_capacity(const Program& program);
+
+// On poisoned memory, for each of kRowCounts that the limits allow: a step of one span and a step
+// of one-token spans; then steps of both kinds of span together.
+void run_row_counts(Runner& runner);
+
+// Steps of random spans, with random outputs and bounds, until the sequences have no tokens left.
+void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_span, uint64_t seed);
+
+}  // namespace octavo::conformance

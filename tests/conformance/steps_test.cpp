@@ -1,0 +1,253 @@
+// Slots, pages and steps in flight; and the rule, by equality of bits.
+
+#include "conformance/fixture.h"
+
+namespace octavo::conformance {
+namespace {
+
+Program decoder(Program program, const DecoderShape& shape = {}) {
+  add_decoder(program, shape);
+  program.finish();
+  return program;
+}
+
+Settings seeded(uint64_t key) {
+  return {.sampling = {.temperature = 1,
+                       .top_k = 200,
+                       .top_p = 0.9F,
+                       .repetition_penalty = 1.3F,
+                       .frequency_penalty = 0.5F,
+                       .suppress_until = INT32_MAX,
+                       .noise_key = key},
+          .suppressed = {kPoison}};
+}
+
+// Runs the tokens whole and alone, then in other chunks, then among others; and returns what differs.
+std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours) {
+  const Program& program = runner.program();
+  const Tokens tokens = random_tokens(length + 1, 1);
+  runner.poison();
+  Sequence& whole = runner.admit(tokens);
+  runner.run_in_chunks(whole, program.limits.tokens, length);
+  runner.release(whole);
+
+  std::string faults;
+  for (const int chunk : chunks) {
+    Sequence& cut = runner.admit(tokens);
+    runner.run_in_chunks(cut, chunk, std::min(length, chunk * 70));
+    runner.release(cut);
+    faults += differences(program, whole, cut);
+  }
+  // Every other neighbour has the same tokens, and so is checked too.
+  std::vector<Sequence*> crowd;
+  for (int i = 0; i <= neighbours; ++i)
+    crowd.push_back(&runner.admit(random_tokens(i == 0 ? length + 1 : 20, 1 + i % 2 * i)));
+  run_randomly(runner, crowd, 40, length);
+  for (size_t i = 0; i < crowd.size() && faults.empty(); i += 2) faults += differences(program, whole, *crowd[i]);
+  return faults;
+}
+
+TEST_P(Conformance, SlotsAndPagesAreReused) {
+  const Program program = decoder(new_program(), {.layers = 1});
+  Runner runner(device(), program, 200);
+  for (const int length : {150, 3, 70, 17}) {
+    Sequence& sequence = runner.admit(random_tokens(length, length));
+    run_randomly(runner, {&sequence}, 50, length);
+    runner.release(sequence);
+  }
+  EXPECT_NO_FAULTS(value_faults(runner));
+  EXPECT_NO_FAULTS(answer_faults(runner));
+}
+
+TEST_P(Conformance, SharedPages) {
+  Program unfinished = new_program();
+  unfinished.limits.page_size = 16;
+  const Program program = decoder(unfinished);
+  Runner runner(device(), program, 400);
+  runner.poison();
+  Sequence& source = runner.admit(random_tokens(100, 1));
+  Sequence& before = runner.fork(source, 48, random_tokens(100, 2));
+  Sequence& after = runner.fork(source, 64, random_tokens(100, 1));
+  // Both read what the source writes in this very step.
+  runner.run({{&before, 20, 20}, {&source, 70, 10}, {&after, 1, 1}});
+  Sequence& later = runner.fork(source, 32, random_tokens(100, 1));
+  runner.run({{&later, 40, 40}, {&source, 1}, {&before, 1}});
+  runner.run({{&after}, {&source}, {&before}, {&later}});
+
+  EXPECT_NO_FAULTS(value_faults(runner));
+  EXPECT_NO_FAULTS(differences(program, source, after));
+  EXPECT_NO_FAULTS(differences(program, source, later));
+}
+
+TEST_P(Conformance, StepsWithoutOutputsAndWithLooseBounds) {
+  const Program program = decoder(new_program(), {.layers = 1});
+  Runner runner(device(), program, 400);
+  runner.poison();
+  Sequence& a = runner.admit(random_tokens(400, 1));
+  Sequence& b = runner.admit(random_tokens(400, 2));
+  runner.run({{&a, 100, 0}, {&b, 1, 0, 399}});
+  runner.run({{&a, 1, 0, 1}, {&b, 1, 0}});
+  runner.run({{&a, 1, 1, 298}, {&b, 1, 1, 64}});
+  runner.run({{&a, 26, 0, 200}, {&b, 5, 2, 300}});
+  EXPECT_NO_FAULTS(value_faults(runner));
+  EXPECT_NO_FAULTS(answer_faults(runner));
+}
+
+TEST_P(Conformance, DrawnTokensFeedStepsInFlight) {
+  const Program program = decoder(new_program());
+  Runner runner(device(), program, 1000);
+  runner.poison();
+  // Sequences join one by one, sit some steps out and change places, so a row is never its slot.
+  const auto generate = [&](int in_flight) {
+    std::vector<Sequence*> sequences;
+    for (int step = 0; step < 24; ++step) {
+      std::vector<Piece> pieces;
+      for (size_t i = 0; i < sequences.size(); ++i) {
+        if ((step + i) % 5 != 0) pieces.push_back({sequences[i]});
+      }
+      if (step % 2 == 0 && step < 18) {
+        sequences.push_back(&runner.admit(random_tokens(3 + step, step), seeded(step)));
+        pieces.push_back({sequences.back(), 3 + step});
+      }
+      Random(step).shuffle(pieces);
+      runner.submit(pieces);
+      if (step + 1 >= in_flight) runner.retire();
+    }
+    for (int i = 1; i < in_flight; ++i) runner.retire();
+    return sequences;
+  };
+  const std::vector<Sequence*> waited = generate(1);
+  const std::vector<Sequence*> overlapped = generate(device().info().max_steps_in_flight);
+  for (size_t i = 0; i < waited.size(); ++i) {
+    EXPECT_NO_FAULTS(differences(program, *waited[i], *overlapped[i]));
+    Sequence& scored = runner.admit(waited[i]->tokens);
+    runner.run_in_chunks(scored, program.limits.outputs);
+    if (device().info().keeps_rule != 0) {
+      EXPECT_NO_FAULTS(differences(program, *overlapped[i], scored));
+    }
+  }
+
+  Sequence& abandoned = runner.admit(random_tokens(100, 1));
+  runner.submit({{&abandoned, 100}});  // Still in flight at unload.
+}
+
+#define REQUIRE_THE_RULE() \
+  if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not claim to keep the rule"
+
+TEST_P(Conformance, RuleHoldsInAnyBatchAndChunking) {
+  REQUIRE_THE_RULE();
+  for (const DecoderShape& shape : {DecoderShape{.heads = 6, .rotation = {.pairs = 32, .norms = true}},
+                                    DecoderShape{.heads = 2, .head_dim = 80, .rotation = {}, .gpt = true}}) {
+    const Program program = decoder(new_program(), shape);
+    Runner runner(device(), program, 1000);
+    EXPECT_NO_FAULTS(rule_faults(runner, 150, {1, 7, 17, 65}, 20));
+  }
+}
+
+TEST_P(Conformance, LargeRuleHoldsAtEveryRowCount) {
+  REQUIRE_THE_RULE();
+  Program unfinished = new_program();
+  enlarge(unfinished);
+  // Llama-8B's widths, where the device is fast enough.
+  const Program program =
+      decoder(unfinished, device().info().is_host != 0
+                              ? DecoderShape{.layers = 1, .width = 200, .hidden = 520, .heads = 2, .kv_heads = 1}
+                              : DecoderShape{.layers = 1,
+                                             .width = 4096,
+                                             .hidden = 14336,
+                                             .heads = 32,
+                                             .kv_heads = 8,
+                                             .head_dim = 128,
+                                             .rotation = {.pairs = 64}});
+  Runner runner(device(), program, 4000);
+  const Tokens tokens = random_tokens(1101, 1);
+  Sequence& whole = runner.admit(tokens);
+  runner.run_in_chunks(whole, 1100, 1100);
+  Sequence& cut = runner.admit(tokens);
+  for (const int count : kRowCounts) runner.run_in_chunks(cut, count, std::min(cut.length + count, 1100));
+  EXPECT_NO_FAULTS(differences(program, whole, cut));
+
+  // One-token spans at many lengths, as in decoding.
+  const int page_size = program.limits.page_size;
+  for (const int count : {1, 8, 17, 33, 64, 65, 128}) {
+    std::vector<Piece> pieces(count);
+    for (int i = 0; i < count; ++i)
+      pieces[i] = {&runner.fork(whole, (1099 / page_size - i % (1099 / page_size)) * page_size, tokens)};
+    runner.run(pieces);
+    std::string faults;
+    for (const Piece& piece : pieces) {
+      if (faults.empty()) faults = differences(program, whole, *piece.sequence);
+      runner.release(*piece.sequence);
+    }
+    EXPECT_NO_FAULTS(faults);
+  }
+}
+
+// Decodes on both sides of every multiple of 256, where tiles and segments end.
+void decode_at_boundaries(Runner& runner, Sequence& sequence, int length) {
+  for (int boundary = 256; boundary + 7 <= length; boundary += 256) {
+    runner.run_in_chunks(sequence, 256, boundary - 2);
+    runner.run_in_chunks(sequence, 1, boundary + 2);
+    runner.run_in_chunks(sequence, 5, boundary + 7);
+  }
+}
+
+TEST_P(Conformance, LargeContextsMatchTheReferenceAndKeepTheRule) {
+  const bool is_host = device().info().is_host != 0;
+  const int length = is_host ? 4400 : 20'000;
+  for (const int head_dim : {64, 128}) {
+    if (is_host && head_dim == 128) continue;
+    Program program = new_program();
+    program.limits = {.slots = 12,
+                      .tokens = 1100,
+                      .outputs = 10,
+                      .positions = length + 100,
+                      .page_size = head_dim == 64 ? 16 : program.limits.page_size,
+                      .top_logprobs = 3};
+    const int heads = head_dim / 32;
+    const OctavoCacheLayer cache{program.add_cache_group(1, 1, head_dim), 0};
+    program.attention(program.rope_store(program.embed((heads + 2) * head_dim), cache, {.pairs = head_dim / 2}), cache);
+    program.finish();
+    Runner runner(device(), program, 2 * length);
+    runner.poison();
+    const Tokens tokens = random_tokens(length + 1, 1);
+    Sequence& prefilled = runner.admit(tokens);
+    runner.run_in_chunks(prefilled, 1100, length);
+    EXPECT_NO_FAULTS(value_faults(runner, length / 16));
+    if (device().info().keeps_rule == 0) continue;
+
+    Sequence& decoded = runner.admit(tokens);
+    decode_at_boundaries(runner, decoded, length);
+    EXPECT_NO_FAULTS(differences(program, prefilled, decoded));
+
+    const int page_size = program.limits.page_size;
+    std::vector<Piece> pieces(9);
+    for (int i = 0; i < 9; ++i)
+      pieces[i] = {&runner.fork(prefilled, (length - 50) * i / 8 / page_size * page_size, tokens), 1, 1, i * 500};
+    runner.run(pieces);
+    pieces[3].count = 40;
+    runner.run(pieces);
+    for (const Piece& piece : pieces) EXPECT_NO_FAULTS(differences(program, prefilled, *piece.sequence));
+  }
+}
+
+TEST_P(Conformance, RuleHoldsAtAnyThreadCount) {
+  REQUIRE_THE_RULE();
+  if (device().info().is_host == 0) GTEST_SKIP() << "the device does not compute on host threads";
+  Program unfinished = new_program();
+  unfinished.limits.positions = 700;
+  const Program program = decoder(unfinished, {.layers = 1, .width = 136, .hidden = 264});
+  std::vector<Sequence> runs;
+  for (const int threads : {1, 2, 5}) {
+    const Device threaded(GetParam().backend, threads);
+    Runner runner(threaded, program, 700);
+    Sequence& sequence = runner.admit(random_tokens(600, 1), seeded(1));
+    runner.run_in_chunks(sequence, 129);
+    for (int i = 0; i < 4; ++i) runner.run({{&sequence}});
+    runs.push_back(sequence);
+    EXPECT_NO_FAULTS(differences(program, runs.front(), sequence)) << threads << " threads";
+  }
+}
+
+}  // namespace
+}  // namespace octavo::conformance
