@@ -1,6 +1,7 @@
 #include "cpu/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -11,8 +12,12 @@
 namespace octavo::cpu {
 namespace {
 
-// The noise lies between -2.82 and 22.88, so a token this far behind the likeliest never wins.
-constexpr float kNoiseRange = 26;
+// By the bit width of 2 * bits + 1, a bound on the noise: it is below -log(u), and there is room for rounding.
+constexpr std::array<float, 34> kNoiseBounds = [] {
+  std::array<float, 34> bounds = {};
+  for (int width = 0; width < 34; ++width) bounds[width] = (34.01F - width) * std::numbers::ln2_v<float>;
+  return bounds;
+}();
 
 float next_above(float x) { return std::nextafter(x, INFINITY); }
 
@@ -21,22 +26,24 @@ class Race {
  public:
   Race(uint64_t noise_key, int position, float max) : noise_(backend::position_noise(noise_key, position)), max_(max) {}
 
-  void enter(int32_t token, float logit) {
+  HWY_INLINE void enter(int32_t token, float logit) {
     const uint32_t bits = backend::token_noise(noise_, token);
-    const double lead = static_cast<double>(logit) - max_;
-    // The noise is below -log(u), which the leading zeros bound: few tokens get as far as the logarithms.
-    if (lead + (std::countl_zero(bits) + 1) * std::numbers::ln2 < best_) return;
+    // Only a few tokens get as far as the logarithms.
+    if (logit - max_ + kNoiseBounds[std::bit_width(uint64_t{bits} * 2 + 1)] >= best_) challenge(token, logit, bits);
+  }
+
+  int32_t winner() const { return winner_; }
+
+ private:
+  HWY_NOINLINE void challenge(int32_t token, float logit, uint32_t bits) {
     const double uniform = std::min((bits + 0.5) * 0x1p-32, 1 - 0x1p-24);
-    const double score = lead - std::log(-std::log1p(-uniform));
+    const double score = static_cast<double>(logit) - max_ - std::log(-std::log1p(-uniform));
     if (score > best_ || (score == best_ && token < winner_)) {
       best_ = score;
       winner_ = token;
     }
   }
 
-  int32_t winner() const { return winner_; }
-
- private:
   uint64_t noise_;
   float max_;
   double best_ = -std::numeric_limits<double>::infinity();
@@ -113,9 +120,8 @@ int32_t Sampler::draw(const float* logits, const SamplingState& state, int posit
   if ((settings.top_k > 0 && settings.top_k < vocabulary_) || settings.top_p < 1) {
     for (const Candidate& candidate : survivors(settings, max, floor)) race.enter(candidate.token, candidate.logit);
   } else {
-    const float reach = std::max(floor, max - kNoiseRange);
     for (int32_t token = 0; token < vocabulary_; ++token) {
-      if (x_[token] >= reach) race.enter(token, x_[token]);
+      if (x_[token] >= floor) race.enter(token, x_[token]);
     }
   }
   return race.winner();
