@@ -1,3 +1,10 @@
 # Not a probe but a back end, which the server's tests run on. Only the tests' build makes it.
 add_library(octavo-stub MODULE stub_backend.cpp)
 target_include_directories(octavo-stub PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/backends)
+
+add_executable(text_probe text_probe.cpp)
+target_link_libraries(text_probe PRIVATE octavo_text)
+target_compile_options(text_probe PRIVATE -O0)
+
+add_executable(checkpoint_probe checkpoint_probe.cpp)
+target_link_libraries(checkpoint_probe PRIVATE octavo_checkpoint_hub)

@@ -8,6 +8,9 @@
 namespace octavo {
 
 // Decodes one sequence a token at a time, in constant time for each. The tokenizer must outlive it.
+//
+// The pieces join to Tokenizer::decode's text, but for a run of <0xNN> tokens that is not UTF-8:
+// decode replaces all of it, while a stream has already given out its whole characters.
 class Detokenizer {
  public:
   // The prompt adds no text. It decides only whether the output is the start of one, where some
@@ -21,6 +24,8 @@ class Detokenizer {
   std::string finish();
 
  private:
+  std::string replacement_for(size_t bytes) const;
+
   const tokenizer::Pipeline* pipeline_;
   bool skip_special_tokens_;
   bool at_start_ = true;

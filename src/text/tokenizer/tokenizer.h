@@ -1,4 +1,5 @@
-// A BPE tokenizer that gives the ids and the text that transformers' AutoTokenizer gives.
+// A BPE tokenizer that gives the ids and the text that Hugging Face's `tokenizers` gives, with
+// the special tokens that transformers' AutoTokenizer adds to it.
 
 #pragma once
 

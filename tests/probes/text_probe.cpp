@@ -1,0 +1,72 @@
+// Answers each line of JSON on standard input with one on standard output: {"result"} or {"error"}.
+
+#include <iostream>
+#include <optional>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/chat_template.h"
+#include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace octavo {
+namespace {
+
+class Probe {
+ public:
+  Json answer(const Json& request) {
+    const std::string call = request.at("call");
+    if (call == "load_tokenizer") {
+      tokenizer_.emplace(request.at("folder").get<std::string>());
+      return {{"size", tokenizer_->size()}, {"eos", tokenizer_->eos_token().value_or(-1)}};
+    }
+    if (call == "encode") return tokenizer_->encode(request.at("text").get<std::string>(), request.at("special"));
+    if (call == "decode") return tokenizer_->decode(request.at("ids").get<std::vector<TokenId>>(), request.at("skip"));
+    if (call == "stream") return stream(request);
+    if (call == "load_template") {
+      std::optional<std::string> source;
+      if (request.contains("source")) source = request.at("source").get<std::string>();
+      template_ = ChatTemplate::load(request.at("folder").get<std::string>(), source);
+      return template_.has_value();
+    }
+    if (call == "wants_content_parts") return template_->wants_content_parts();
+    const auto optional = [&](const char* key) { return request.contains(key) ? &request.at(key) : nullptr; };
+    return template_->render(request.at("messages"),
+                             {.add_generation_prompt = request.value("add_generation_prompt", false),
+                              .continue_final_message = request.value("continue_final_message", false),
+                              .tools = optional("tools"),
+                              .documents = optional("documents"),
+                              .variables = optional("variables")});
+  }
+
+ private:
+  std::string stream(const Json& request) const {
+    Detokenizer detokenizer(*tokenizer_, request.at("prompt").get<std::vector<TokenId>>(), request.at("skip"));
+    std::string text;
+    for (const TokenId id : request.at("ids")) text += detokenizer.push(id);
+    return text + detokenizer.finish();
+  }
+
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> template_;
+};
+
+}  // namespace
+}  // namespace octavo
+
+int main() try {
+  std::ios::sync_with_stdio(false);
+  octavo::Probe probe;
+  for (std::string line; std::getline(std::cin, line);) {
+    octavo::Json reply;
+    try {
+      reply["result"] = probe.answer(octavo::parse_json(line));
+    } catch (const octavo::Error& error) {
+      reply = {{"error", error.what()}};
+    }
+    std::cout << reply.dump() << '\n' << std::flush;  // Throws if the library made invalid UTF-8.
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
