@@ -63,7 +63,10 @@ uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64
 }  // namespace
 
 void check_options(const EngineOptions& options) {
-  check_choice("device", options.device, {"auto", "cpu", "cuda"});
+  // Any other plain name may be a plug-in's, which only looking for its library can tell.
+  if (options.device.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") != std::string::npos) {
+    check_choice("device", options.device, {"auto", "cpu", "cuda"});
+  }
   check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
   check_choice("load_format", options.load_format, {"auto", "dummy"});
   check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
