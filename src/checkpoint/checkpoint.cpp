@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/bytes.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/torch_file.h"
 #include "checkpoint/weight_files.h"
 
 namespace octavo {
@@ -31,7 +32,7 @@ TensorMap read_tensors(const fs::path& path, Bytes file) {
     if (as_text(file).starts_with("version https://git-lfs")) {
       throw Error("this is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
     }
-    return read_safetensors(file);
+    return path.extension() == ".safetensors" ? read_safetensors(file) : read_torch_file(file);
   } catch (const Error& error) {
     throw LoadError("{}: {}", path.string(), error.what());
   }

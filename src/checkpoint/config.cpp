@@ -142,6 +142,17 @@ std::optional<Config> Config::child(std::string_view key) const {
   return Config({object_, value}, origin_, format("{}{}.", prefix_, key));
 }
 
+std::vector<Config> Config::children(std::string_view key) const {
+  const Json* list = field(*object_, key);
+  if (list == nullptr || !list->is_array()) refuse(key, "expected a list of objects");
+  std::vector<Config> result;
+  for (const Json& element : *list) {
+    if (!element.is_object()) refuse(key, "expected a list of objects");
+    result.push_back(Config({object_, &element}, origin_, format("{}{}[{}].", prefix_, key, result.size())));
+  }
+  return result;
+}
+
 void Config::refuse(std::string_view key, std::string_view reason) const {
   const auto found = object_->find(key);
   throw LoadError("{}: {}{} is {}: {}", origin_, prefix_, key, found == object_->end() ? "missing" : excerpt(*found),

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_fwd.h"
 
@@ -34,6 +35,8 @@ class Config {
 
   bool has(std::string_view key) const;
   std::optional<Config> child(std::string_view key) const;
+  // The objects of a list, which must be there.
+  std::vector<Config> children(std::string_view key) const;
 
   // Throws LoadError: "<file>: <key> is <its value>: <reason>".
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const;
