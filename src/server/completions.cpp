@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/utf8.h"
 #include "server/openai_format.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
@@ -17,7 +18,7 @@ constexpr size_t kMaxCopiedEntries = 1 << 22;
 constexpr auto kUnsupported = std::to_array<UnsupportedField>({{"prompt_embeds"}, {"suffix", R"("")"}});
 
 int count_characters(std::string_view text) {
-  return static_cast<int>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+  return static_cast<int>(std::ssize(text) - std::ranges::count_if(text, is_continuation));
 }
 
 // A prompt, as `echo` returns it.

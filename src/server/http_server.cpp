@@ -110,7 +110,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
     if (error == http::error::body_limit) {
       refuse(413, format("the body is larger than the limit of {}", format_bytes(host_.limits.body_bytes)));
-    } else if (error == http::error::header_limit || (error && input_.size() > host_.limits.header_bytes)) {
+    } else if (error == http::error::header_limit) {
       refuse(431, format("the headers are larger than the limit of {}", format_bytes(host_.limits.header_bytes)));
     } else if (error && error != http::error::need_more) {
       refuse(400, "malformed HTTP: " + error.message());

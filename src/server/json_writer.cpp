@@ -1,13 +1,12 @@
 #include "server/json_writer.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 
 #include "base/format.h"
+#include "base/utf8.h"
 
 namespace octavo::server {
 namespace {
@@ -16,12 +15,12 @@ bool is_plain(char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; }
 
 // Appends the first character, and returns its length.
 size_t append_escaped(std::string& out, std::string_view text) {
-  int32_t code = 0;
-  const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-  if (length < 0) {
-    out += "\uFFFD";
-    return 1;
+  if (const Utf8Scan scan = scan_utf8(text); scan.status != Utf8Scan::kValid) {
+    out += kReplacementCharacter;
+    return scan.size;
   }
+  size_t length = 0;
+  const uint32_t code = next_character(text, length);
   if (code == '"' || code == '\\') {
     out += {'\\', text.front()};
   } else if (code == '\n') {

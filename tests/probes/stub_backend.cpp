@@ -14,7 +14,7 @@
 namespace octavo::backend {
 namespace {
 
-constexpr int32_t kDrawnToken = 1000;
+constexpr int32_t kDrawnToken = 300;
 constexpr int32_t kFatalToken = 666;
 constexpr std::chrono::milliseconds kStepTime{2};
 constexpr float kImpossible = -std::numeric_limits<float>::infinity();

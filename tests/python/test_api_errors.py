@@ -1,0 +1,208 @@
+"""A bad request gets vLLM's error, naming the field and the value, before any stream starts."""
+
+import openai
+import pytest
+
+from server import HttpError
+from stub import serve_stub
+
+COMPLETIONS = "/v1/completions"
+CHAT = "/v1/chat/completions"
+VOCAB_SIZE = 49152
+HI = [{"role": "user", "content": "Hi"}]
+GOOD = {COMPLETIONS: {"prompt": "Hi"}, CHAT: {"messages": HI}, "/tokenize": {}, "/detokenize": {}}
+
+
+@pytest.fixture(scope="module")
+def server(chat_model, tmp_path_factory):
+    with serve_stub(chat_model, tmp_path_factory.mktemp("model"), "--max-model-len", 128) as server:
+        yield server
+        server.wait_until_idle()
+        assert server.post(COMPLETIONS, {"prompt": "Hi"})["usage"]["completion_tokens"] == 16
+
+
+def refusal(server, path, body):
+    with pytest.raises(HttpError) as caught:
+        server.post(path, body)
+    error = caught.value.error
+    assert list(error) == ["message", "type", "param", "code"]
+    assert error["code"] == caught.value.status
+    return error
+
+
+def check(server, path, fields, mention, kind="BadRequestError"):
+    """The first of the fields is the one at fault."""
+    for stream in (False, True):
+        error = refusal(server, path, {**GOOD[path], "stream": stream, **fields})
+        assert (error["code"], error["type"], error["param"]) == (400, kind, next(iter(fields)))
+        assert mention in error["message"]
+
+
+@pytest.mark.parametrize("path", [COMPLETIONS, CHAT])
+@pytest.mark.parametrize(
+    ("fields", "mention"),
+    [
+        ({"model": 7}, "7"),
+        ({"n": 1.5}, "1.5"),
+        ({"n": True}, "true"),
+        ({"max_tokens": 2**32 + 1}, "4294967297"),
+        ({"max_tokens": 1e300}, "1e+300"),
+        ({"temperature": "hot"}, '"hot"'),
+        ({"seed": 2**64}, "seed"),
+        ({"stop": 7}, "7"),
+        ({"stop": ["a", 7]}, "stop[1]"),
+        ({"stop_token_ids": [2**32 + 1], "min_tokens": 4}, "4294967297"),
+        ({"logit_bias": [1]}, "[1]"),
+        ({"logit_bias": {"5": "up"}}, '"up"'),
+        ({"ignore_eos": 1}, "1"),
+        ({"stream": "yes"}, '"yes"'),
+        ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
+    ],
+)
+def test_wrong_types(server, path, fields, mention):
+    check(server, path, fields, mention, "Bad Request")
+
+
+@pytest.mark.parametrize("path", [COMPLETIONS, CHAT])
+@pytest.mark.parametrize(
+    ("fields", "mention"),
+    [
+        ({"n": 0}, "0"),
+        ({"n": 2**31 - 1}, "2147483647"),
+        ({"temperature": -1}, "-1"),
+        ({"top_p": 0}, "0"),
+        ({"top_k": -2}, "-2"),
+        ({"min_p": 1.5}, "1.5"),
+        ({"repetition_penalty": 0}, "0"),
+        ({"frequency_penalty": 3}, "3"),
+        ({"presence_penalty": -3}, "-3"),
+        ({"max_tokens": -1}, "-1"),
+        ({"max_tokens": 0}, "0"),
+        ({"max_tokens": 2**31 - 1}, "2147483647"),
+        ({"min_tokens": 9, "max_tokens": 8}, "9"),
+        ({"stop": [""]}, "stop"),
+        ({"stop_token_ids": [-1], "min_tokens": 4}, "-1"),
+        ({"stop_token_ids": [VOCAB_SIZE], "min_tokens": 4}, str(VOCAB_SIZE)),
+        *[({"logit_bias": {key: 1}}, key) for key in ["-1", str(VOCAB_SIZE), "4294967297", "5x"]],
+        ({"prompt_logprobs": 21}, "21"),
+        ({"prompt_logprobs": 0, "stream": True}, "stream"),
+        ({"stream_options": {"include_usage": True}, "stream": False}, "stream"),
+        ({"request_id": "x" * 257}, "256"),
+        ({"allowed_token_ids": [5]}, "[5]"),
+        ({"use_beam_search": True}, "only false"),
+        ({"response_format": {"type": "json_object"}}, "json_object"),
+        ({"guided_regex": "a+"}, "a+"),
+        ({"truncate_prompt_tokens": 4}, "4"),
+        ({"priority": 1}, "--scheduling-policy"),
+        ({"cache_salt": "pepper"}, "pepper"),
+    ],
+)
+def test_bad_values(server, path, fields, mention):
+    check(server, path, fields, mention)
+
+
+def user(content):
+    return {"messages": [{"role": "user", "content": content}]}
+
+
+def tool_call(**function):
+    return {"messages": [{"role": "assistant", "tool_calls": [{"function": function}]}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "mention"),
+    [
+        *[(COMPLETIONS, {"prompt": prompt}, "empty") for prompt in ["", [""], [], [[]], ["hi", ""]]],
+        (COMPLETIONS, {"prompt": [5, -1]}, "-1"),
+        (COMPLETIONS, {"prompt": [[5], [VOCAB_SIZE]]}, str(VOCAB_SIZE)),
+        (COMPLETIONS, {"prompt": [5] * 129}, "129"),
+        (COMPLETIONS, {"prompt": ["a"] * 200, "n": 100}, "16384"),
+        (COMPLETIONS, {"prompt": ["a"] * 5000, "stop": "x" * 1000}, "4194304"),
+        (COMPLETIONS, {"logprobs": 21}, "21"),
+        (COMPLETIONS, {"logprobs": 21, "echo": True}, "21"),
+        (COMPLETIONS, {"logprobs": 21, "echo": True, "prompt_logprobs": 1, "stream": False}, "21"),
+        (COMPLETIONS, {"prompt_logprobs": 21, "echo": True, "logprobs": 1}, "21"),
+        (COMPLETIONS, {"suffix": "end"}, '"end"'),
+        (CHAT, {"messages": []}, "[]"),
+        (CHAT, user("word " * 200), "128"),
+        (CHAT, user([{"type": "image_url"}]), 'messages[0].content[0].type is "image_url"'),
+        (CHAT, tool_call(name="f", arguments="{"), "arguments"),
+        (CHAT, {"max_completion_tokens": -1}, "max_completion_tokens"),
+        (CHAT, {"top_logprobs": 21, "logprobs": True}, "top_logprobs"),
+        (CHAT, {"top_logprobs": 1}, "logprobs is not true"),
+        (CHAT, {"continue_final_message": True, "add_generation_prompt": True}, "add_generation_prompt"),
+        (CHAT, {"chat_template": "{{ 1 }}"}, "template"),
+        (CHAT, {"tools": [{"type": "function"}]}, "function"),
+        (CHAT, {"tool_choice": "required"}, "required"),
+        ("/tokenize", {"prompt": "Hi", "messages": HI}, "messages"),
+        ("/detokenize", {"tokens": [5, -1]}, "tokens[1] is -1"),
+        ("/detokenize", {"tokens": [VOCAB_SIZE]}, str(VOCAB_SIZE)),
+    ],
+)
+def test_bad_values_of_one_route(server, path, fields, mention):
+    check(server, path, fields, mention)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "mention"),
+    [
+        (COMPLETIONS, {"prompt": None}, "required"),
+        (COMPLETIONS, {"prompt": 7}, "7"),
+        (COMPLETIONS, {"prompt": [5, "a"]}, "prompt[1]"),
+        (COMPLETIONS, {"prompt": [[5], [6, 2**32 + 1]]}, "prompt[1][1] must be a token id, not 4294967297"),
+        (CHAT, {"messages": None}, "required"),
+        (CHAT, {"messages": "Hi"}, '"Hi"'),
+        (CHAT, {"messages": [None]}, "messages[0].role"),
+        (CHAT, user(7), "messages[0].content"),
+        (CHAT, user([{"type": "text"}]), "messages[0].content[0].text"),
+        (CHAT, tool_call(arguments="{}"), "function.name"),
+        (CHAT, {"chat_template_kwargs": []}, "an object"),
+        ("/tokenize", {"prompt": None}, "required"),
+        ("/detokenize", {"tokens": "Hi"}, '"Hi"'),
+    ],
+)
+def test_wrong_types_of_one_route(server, path, fields, mention):
+    check(server, path, fields, mention, "Bad Request")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"{",
+        b"[]",
+        b"null",
+        b'{"prompt":"\xff"}',
+        b'{"prompt":"\\ud800"}',
+        b'{"n":NaN}',
+        b'{"n":1e999}',
+        b"[" * 50_000,
+    ],
+    ids=lambda body: repr(body[:20]),
+)
+def test_bodies_that_are_not_json_objects(server, body):
+    error = refusal(server, COMPLETIONS, body)
+    assert (error["code"], error["type"], error["param"]) == (400, "Bad Request", None)
+
+
+def test_messages_are_short_and_valid_whatever_they_quote(server):
+    for fields in ({"n": "é" * 9999}, {"model": "é" * 9999}, {"logit_bias": {"1" + "é" * 9999: 1}}):
+        assert len(refusal(server, COMPLETIONS, {"prompt": "Hi", **fields})["message"]) < 300
+
+
+@pytest.mark.parametrize("path", GOOD)
+def test_unknown_model(server, path):
+    error = refusal(server, path, {**GOOD[path], "model": "other"})
+    assert error == {
+        "message": "The model `other` does not exist.",
+        "type": "NotFoundError",
+        "param": "model",
+        "code": 404,
+    }
+
+
+def test_the_client_reads_the_error(server):
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
+    with client, pytest.raises(openai.BadRequestError) as caught:
+        client.chat.completions.create(model="", messages=HI, top_p=2, stream=True)
+    assert caught.value.param == "top_p"
