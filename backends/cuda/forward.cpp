@@ -32,10 +32,13 @@ std::vector<int> find_last_readers(const OctavoProgram& program) {
   return last_readers;
 }
 
-// Products read their input up to a multiple of 8 rows, which may lie past the arena's end.
+// A product may read past the last row of its input, and so past the arena's end.
 size_t padded_arena_bytes(const OctavoProgram& program) {
-  const OctavoValue widest = std::ranges::max(std::span(program.values, program.value_count), {}, &OctavoValue::width);
-  return program.arena_bytes + size_t{8} * widest.width * sizeof(uint16_t);
+  int depth = 0;
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+    if (op->kind == OCTAVO_OP_LINEAR) depth = std::max(depth, program.values[op->linear.in].width);
+  }
+  return program.arena_bytes + sizeof(uint16_t) * kReadableRows * depth;
 }
 
 }  // namespace

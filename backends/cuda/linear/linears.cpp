@@ -1,6 +1,7 @@
 #include "cuda/linear/linears.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cuda/linear/probe.h"
 
@@ -12,6 +13,7 @@ constexpr int kSpareSharedBytes = 6 * 1024;
 // For a weight with fewer elements, cuBLASLt is not worth opening.
 constexpr int64_t kSmallestForCublas = 1 << 18;
 constexpr int kFewestCublasRows = 8;
+constexpr int kManyRounds = 12;
 
 bool runs_on_hopper(const Gpu& gpu, const Product& product) { return gpu.is_hopper() && suits_hopper(product); }
 
@@ -23,16 +25,19 @@ int count_rounds(const Gpu& gpu, const Product& product, const HopperTile& tile)
 int estimate_time(const Gpu& gpu, const Product& product, const HopperTile& tile) {
   const int receiving = tile.rows + tile.columns;
   const int multiplying = tile.rows * tile.columns / 64 + receiving / 4;
-  const int reading_memory = 4 * product.columns / gpu.sm_count;
+  // Further row tiles find the weight in the L2 cache, which is cheaper but not free.
+  const int reading_memory = product.columns * (17 + 3 * ceil_div(product.rows, tile.rows)) / (5 * gpu.sm_count);
   return std::max(reading_memory, count_rounds(gpu, product, tile) * std::max(receiving, multiplying));
 }
 
 }  // namespace
 
 HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product) {
-  // Of tiles that keep up with the memory, the first and smallest spreads the work most evenly.
-  const auto* tile = std::ranges::min_element(
-      kHopperTiles, {}, [&](const HopperTile& candidate) { return estimate_time(gpu, product, candidate); });
+  // Of tiles that keep up with the memory, the smallest spreads the work most evenly, until the pauses between them
+  // tell.
+  const auto* tile = std::ranges::min_element(kHopperTiles, {}, [&](const HopperTile& candidate) {
+    return std::pair(estimate_time(gpu, product, candidate), count_rounds(gpu, product, candidate) > kManyRounds);
+  });
   const bool long_run = product.depth >= 2048 && count_rounds(gpu, product, *tile) > 1;
   return {.tile = static_cast<int>(tile - kHopperTiles.data()),
           .shared_bytes = gpu.shared_bytes - kSpareSharedBytes,

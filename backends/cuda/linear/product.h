@@ -17,6 +17,8 @@ enum class Epilogue {
   kSiluGate,  // Rounds, and then does what a gated SiLU op would: `out` has half the columns.
 };
 
+inline constexpr int kReadableRows = 128;
+
 // out (rows x columns) = in (rows x depth) * transpose(weight (columns x depth)) + bias.
 struct Product {
   OctavoDType dtype;
@@ -24,7 +26,7 @@ struct Product {
   int rows;
   int columns;
   int depth;       // A multiple of 8.
-  const void* in;  // Readable up to a multiple of 8 rows.
+  const void* in;  // Readable, whatever lies there, up to a multiple of kReadableRows.
   const void* weight;
   const void* bias;  // May be null.
   void* out;
@@ -45,15 +47,8 @@ struct HopperTile {
 };
 
 // From the smallest up.
-inline constexpr std::array<HopperTile, 9> kHopperTiles = {{{64, 16, 8},
-                                                            {64, 32, 4},
-                                                            {64, 64, 2},
-                                                            {64, 128, 2},
-                                                            {128, 64, 2},
-                                                            {128, 128, 1},
-                                                            {128, 192, 1},
-                                                            {128, 224, 1},
-                                                            {128, 256, 1}}};
+inline constexpr std::array<HopperTile, 8> kHopperTiles = {
+    {{64, 32, 4}, {64, 64, 2}, {64, 128, 2}, {128, 64, 2}, {128, 128, 1}, {128, 192, 1}, {128, 224, 1}, {128, 256, 1}}};
 
 struct HopperPlan {
   int tile;          // In kHopperTiles.

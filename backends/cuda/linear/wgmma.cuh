@@ -50,7 +50,6 @@ namespace octavo::cuda {
 
 // sum (64 x columns) += a (64 x 16) * transpose(b (columns x 16)), for descriptors from `swizzled_tile`. In warp w of
 // the group, sum[4 j + 2 h + i] is at row 16 w + 8 h + lane / 4 and column 8 j + 2 (lane % 4) + i.
-OCTAVO_DEFINE_WGMMA(16, 8)
 OCTAVO_DEFINE_WGMMA(32, 16)
 OCTAVO_DEFINE_WGMMA(64, 32)
 OCTAVO_DEFINE_WGMMA(128, 64)

@@ -36,18 +36,43 @@ __device__ uint64_t row_noise(const SamplerMemory& memory, const SampleRow& row)
   return backend::position_noise(row.sampling.noise_key, memory.lengths[row.slot]);
 }
 
-__device__ float gumbel(uint64_t noise, int token) {
+__device__ float uniform(uint64_t noise, int token) {
   const float u = fmaf(static_cast<float>(backend::token_noise(noise, token)), 0x1p-32F, 0x1p-33F);
-  return -logf(-log1pf(-fminf(u, 1.0F - 0x1p-24F)));
+  return fminf(u, 1.0F - 0x1p-24F);
 }
 
-// A warp finds the chunk's winner among the keys from `floor` up, of which there must be one.
+__device__ __noinline__ Key score_of(Key key, uint64_t noise) {
+  return make_key(logit_of(key) - logf(-log1pf(-uniform(noise, token_of(key)))), token_of(key));
+}
+
+// Cheap, and close where the noise is large. The margin covers the fast logarithm's error.
+__device__ float score_bound(float x, uint64_t noise, int token) {
+  constexpr float kLog2 = 0.69314718F, kMargin = 1e-3F;
+  return x + fmaf(__log2f(uniform(noise, token)), -kLog2, kMargin);
+}
+
+// A warp finds the chunk's winner among the keys from `floor` up, of which there must be one. Each lane scores its most
+// promising token, and then only those whose bound reaches the best of these scores.
 __device__ void find_winner(const ChunkShare& share, uint64_t noise, Key floor, ChunkSummary& summary) {
-  Key winner = 0, winner_score = 0;
+  float bounds[ChunkShare::kTokens];
+  float best_bound = -INFINITY, best_x = 0;
+  int best_token = -1;
   share.for_each([&](int i, int token) {
+    const bool running = floor == 0 || make_key(share.x[i], token) >= floor;
+    bounds[i] = running ? score_bound(share.x[i], noise, token) : NAN;
+    if (bounds[i] >= best_bound) {
+      best_bound = bounds[i];
+      best_x = share.x[i];
+      best_token = token;
+    }
+  });
+  Key winner = make_key(best_x, best_token);
+  Key winner_score = best_token < 0 ? 0 : score_of(winner, noise);
+  const float lead = logit_of(Max::over_warp(winner_score));
+  share.for_each([&](int i, int token) {
+    if (!(bounds[i] >= lead) || token == best_token) return;
     const Key key = make_key(share.x[i], token);
-    if (key < floor) return;
-    if (const Key score = make_key(share.x[i] + gumbel(noise, token), token); score > winner_score) {
+    if (const Key score = score_of(key, noise); score > winner_score) {
       winner = key;
       winner_score = score;
     }
@@ -56,6 +81,19 @@ __device__ void find_winner(const ChunkShare& share, uint64_t noise, Key floor, 
     summary.winner = winner;
     summary.winner_score = winner_score;
   }
+}
+
+// The largest key of a warp's chunk.
+__device__ Key find_top(const ChunkShare& share) {
+  float top_x = share.x[0];
+  int top_token = share.first;
+  share.for_each([&](int i, int token) {
+    if (share.x[i] > top_x) {
+      top_x = share.x[i];
+      top_token = token;
+    }
+  });
+  return Max::over_warp(share.first < share.vocabulary ? make_key(top_x, top_token) : 0);
 }
 
 __global__ void count_kernel(const SamplerMemory memory, const History* histories) {
@@ -96,9 +134,7 @@ __global__ void __launch_bounds__(kSmallBlock) summary_kernel(const SamplerMemor
   if (chunk >= memory.chunks() || !(Drawing ? draws(row) : wants_logprobs(row))) return;
 
   const ChunkShare share = (Drawing ? adjusted_logits(memory, row) : raw_logits(memory)).load(chunk);
-  Key top = 0;
-  share.for_each([&](int i, int token) { top = max(top, make_key(share.x[i], token)); });
-  top = Max::over_warp(top);
+  const Key top = find_top(share);
   float mass = 0.0F;
   if (!Drawing || row.sampling.top_p < 1) {
     share.for_each([&](int i, int) { mass += mass_of(share.x[i], logit_of(top)); });
