@@ -6,8 +6,9 @@
 
 namespace octavo::tokenizer {
 
-TokenText Decoder::text_of(std::string_view name) const {
+TokenText Decoder::text_of(std::string_view name, bool is_first) const {
   std::string text(name);
+  if (is_first && dropped_from_first_token) text = dropped_from_first_token->replace_all(text, "");
   for (const auto& [pattern, replacement] : replacements) text = pattern.replace_all(text, replacement);
   if (bytes == Bytes::kByteLevel) return {from_byte_level(text).value_or(text)};
   if (bytes == Bytes::kFallback && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>')) {
@@ -17,9 +18,8 @@ TokenText Decoder::text_of(std::string_view name) const {
   return {std::move(text)};
 }
 
-void Decoder::strip_start(std::string& first_token) const {
-  if (strip == Strip::kOneSpace && first_token.starts_with(' ')) first_token.erase(0, 1);
-  if (strip == Strip::kSpacesOfFirstToken) std::erase(first_token, ' ');
+void Decoder::strip_start(std::string& text) const {
+  if (strips_space && text.starts_with(' ')) text.erase(0, 1);
 }
 
 }  // namespace octavo::tokenizer

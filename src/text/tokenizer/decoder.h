@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,16 +19,15 @@ struct TokenText {
 
 struct Decoder {
   enum class Bytes { kNone, kByteLevel, kFallback };
-  // What is dropped at the start of a text.
-  enum class Strip { kNothing, kOneSpace, kSpacesOfFirstToken };
 
-  // In the middle of a text.
-  TokenText text_of(std::string_view name) const;
-  void strip_start(std::string& first_token) const;
+  TokenText text_of(std::string_view name, bool is_first) const;
+  // For the start of the decoded text.
+  void strip_start(std::string& text) const;
 
+  std::optional<Pattern> dropped_from_first_token;
   std::vector<std::pair<Pattern, std::string>> replacements;
   Bytes bytes = Bytes::kNone;
-  Strip strip = Strip::kNothing;
+  bool strips_space = false;
 };
 
 }  // namespace octavo::tokenizer

@@ -15,7 +15,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> pr
           prompt, [&](TokenId token) { return pipeline_->text_of(token, skip_special_tokens).has_value(); })) {}
 
 std::string Detokenizer::push(TokenId token) {
-  auto piece = pipeline_->text_of(token, skip_special_tokens_);
+  auto piece = pipeline_->text_of(token, skip_special_tokens_, at_start_);
   if (!piece) return {};
   if (std::exchange(at_start_, false)) pipeline_->decoder.strip_start(piece->bytes);
   held_ += piece->bytes;

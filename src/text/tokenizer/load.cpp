@@ -129,13 +129,13 @@ Decoder read_decoder(const std::vector<const Json*>& steps) {
   bool fused = false;
   for (const Json* step : steps) {
     const std::string type = string_field(*step, "type");
-    const bool sees_names =
-        !fused && decoder.bytes == Decoder::Bytes::kNone && decoder.strip == Decoder::Strip::kNothing;
+    const bool sees_names = !fused && decoder.bytes == Decoder::Bytes::kNone;
     if (type == "Replace" && sees_names) {
       decoder.replacements.emplace_back(read_pattern(*step), string_field(*step, "content"));
-    } else if (type == "Metaspace" && sees_names) {
-      decoder.replacements.emplace_back(Pattern::literal(string_field(*step, "replacement")), " ");
-      if (read_prepend_scheme(*step) != PrependScheme::kNever) decoder.strip = Decoder::Strip::kSpacesOfFirstToken;
+    } else if (type == "Metaspace" && sees_names && decoder.replacements.empty()) {
+      const Pattern space = Pattern::literal(string_field(*step, "replacement"));
+      decoder.replacements.emplace_back(space, " ");
+      if (read_prepend_scheme(*step) != PrependScheme::kNever) decoder.dropped_from_first_token = space;
     } else if (type == "ByteFallback" && sees_names) {
       decoder.bytes = Decoder::Bytes::kFallback;
     } else if (type == "ByteLevel" && sees_names) {
@@ -143,9 +143,9 @@ Decoder read_decoder(const std::vector<const Json*>& steps) {
       fused = true;
     } else if (type == "Fuse") {
       fused = true;
-    } else if (type == "Strip" && fused && decoder.strip == Decoder::Strip::kNothing &&
-               string_field(*step, "content") == " " && field(*step, "start") == 1 && field(*step, "stop") == 0) {
-      decoder.strip = Decoder::Strip::kOneSpace;
+    } else if (type == "Strip" && fused && !decoder.strips_space && string_field(*step, "content") == " " &&
+               field(*step, "start") == 1 && field(*step, "stop") == 0) {
+      decoder.strips_space = true;
     } else {
       throw Error("the decoder {} is not supported in its place", excerpt(*step));
     }
@@ -184,8 +184,13 @@ void add_tokens(std::vector<AddedToken> tokens, const Config& config, Pipeline& 
   };
   for (AddedToken& token : tokens) add(std::move(token), true);
   for (const auto& [id, token] : config.added_tokens) add(token, true);
-  for (const auto& [role, token] : config.named_tokens) add(token, false);
-  for (const AddedToken& token : config.extra_special_tokens) add(token, false);
+  // Qwen2's class adds its special tokens afresh, which clears their options.
+  const bool afresh = config.tokenizer_class == "Qwen2Tokenizer";
+  const auto add_special = [&](const AddedToken& token) {
+    add(afresh ? AddedToken{.content = token.content, .special = true} : token, afresh);
+  };
+  for (const auto& [role, token] : config.named_tokens) add_special(token);
+  for (const AddedToken& token : config.extra_special_tokens) add_special(token);
 
   for (auto [id, token] : pipeline.added_tokens) {
     if (token.special && config.split_special_tokens) continue;

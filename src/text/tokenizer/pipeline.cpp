@@ -13,15 +13,15 @@ std::string_view Pipeline::name_of(TokenId id) const {
   return added != added_tokens.end() ? added->second.content : model.vocabulary().name(id);
 }
 
-std::optional<TokenText> Pipeline::text_of(TokenId id, bool skip_special_tokens) const {
+std::optional<TokenText> Pipeline::text_of(TokenId id, bool skip_special_tokens, bool is_first) const {
   if (const auto added = added_tokens.find(id); added != added_tokens.end()) {
     const AddedToken& token = added->second;
     if (token.special && skip_special_tokens) return std::nullopt;
-    return decoder.text_of(token.normalized ? normalize(token.content) : token.content);
+    return decoder.text_of(token.normalized ? normalize(token.content) : token.content, is_first);
   }
   const std::string_view name = model.vocabulary().name(id);
   if (name.empty()) return std::nullopt;
-  return decoder.text_of(name);
+  return decoder.text_of(name, is_first);
 }
 
 }  // namespace octavo::tokenizer

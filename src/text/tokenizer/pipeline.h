@@ -22,7 +22,7 @@ struct Pipeline {
   // Empty for an id that is not in use.
   std::string_view name_of(TokenId id) const;
   // Nullopt for an id that decoding passes over.
-  std::optional<TokenText> text_of(TokenId id, bool skip_special_tokens) const;
+  std::optional<TokenText> text_of(TokenId id, bool skip_special_tokens, bool is_first = false) const;
 
   AddedTokenMatcher raw_tokens;
   std::vector<Normalizer> normalizers;

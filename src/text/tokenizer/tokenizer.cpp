@@ -39,9 +39,10 @@ std::string decode_with_fallback(const Pipeline& pipeline, std::span<const Token
     }
     run.clear();
   };
-  for (const TokenId token : tokens) {
-    const auto piece = pipeline.text_of(token, skip_special_tokens);
+  for (bool is_first = true; const TokenId token : tokens) {
+    const auto piece = pipeline.text_of(token, skip_special_tokens, is_first);
     if (!piece) continue;
+    is_first = false;
     if (!piece->is_fallback_byte) end_run();
     (piece->is_fallback_byte ? run : text) += piece->bytes;
   }
