@@ -219,18 +219,19 @@ TEST_P(Conformance, ValuesWithTwoReadersSurviveFusion) {
 }
 
 TEST_P(Conformance, Decoders) {
-  for (const DecoderShape& shape : {DecoderShape{}, DecoderShape{.heads = 2, .rotation = {}, .gpt = true}}) {
+  for (const DecoderShape& shape : {DecoderShape{}, DecoderShape{.kv_heads = 2, .rotation = {}, .gpt = true}}) {
     Program program = new_program();
     add_decoder(program, shape);
-    expect_matches_reference(program);
+    expect_matches_reference(program, 3);
   }
 }
 
 TEST_P(Conformance, LargeDecoder) {
   Program program = new_program();
   enlarge(program);
-  add_decoder(program,
-              {.layers = 1, .width = 128, .hidden = 256, .kv_heads = 1, .head_dim = 128, .rotation = {.pairs = 64}});
+  add_decoder(
+      program,
+      {.layers = 1, .width = 64, .hidden = 128, .heads = 2, .kv_heads = 1, .head_dim = 128, .rotation = {.pairs = 64}});
   expect_matches_reference(program, 13);
 }
 

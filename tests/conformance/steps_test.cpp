@@ -136,8 +136,8 @@ TEST_P(Conformance, DrawnTokensFeedStepsInFlight) {
 
 TEST_P(Conformance, RuleHoldsInAnyBatchAndChunking) {
   REQUIRE_THE_RULE();
-  for (const DecoderShape& shape : {DecoderShape{.heads = 6, .rotation = {.pairs = 32, .norms = true}},
-                                    DecoderShape{.heads = 2, .head_dim = 80, .rotation = {}, .gpt = true}}) {
+  for (const DecoderShape& shape : {DecoderShape{.heads = 6, .kv_heads = 2, .rotation = {.pairs = 32, .norms = true}},
+                                    DecoderShape{.kv_heads = 2, .head_dim = 80, .rotation = {}, .gpt = true}}) {
     const Program program = decoder(new_program(), shape);
     Runner runner(device(), program, 1000);
     EXPECT_NO_FAULTS(rule_faults(runner, 150, {1, 7, 17, 65}, 20));

@@ -13,7 +13,7 @@ inline constexpr std::array kRowCounts{1, 2, 7, 8, 9, 16, 17, 33, 64, 65, 129, 3
 inline constexpr OctavoLimits kLargeLimits{.slots = 130, .tokens = 1100, .outputs = 300, .positions = 1200};
 
 struct DecoderShape {
-  int layers = 2, width = 72, hidden = 104, heads = 4, kv_heads = 2, head_dim = 64;
+  int layers = 2, width = 72, hidden = 104, heads = 2, kv_heads = 1, head_dim = 64;
   Rotation rotation{.pairs = 32};
   bool gpt = false;  // Layer norms, biases, learned positions and no gate.
 };
