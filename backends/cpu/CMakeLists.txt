@@ -6,3 +6,8 @@ target_link_libraries(cpu_host PUBLIC deps::headers Threads::Threads)
 octavo_backend(cpu attention.cpp device.cpp executor.cpp kernels.cpp kv_cache.cpp linear.cpp memory.cpp model.cpp
                sampler.cpp weights.cpp)
 target_link_libraries(octavo-cpu PRIVATE cpu_host deps::hwy)
+
+# On Arm, GCC hoists loads before it allocates registers, and then spills the product's sums.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()
