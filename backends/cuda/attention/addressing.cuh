@@ -24,9 +24,10 @@ void with_format(const Layer& layer, const Callback& work) {
 // The block of keys with this index in a slot's sequence. Its values follow it.
 template <int Width>
 __device__ inline std::byte* find_block(const Layer& layer, int slot, int kv_head, unsigned block) {
-  const unsigned blocks = layer.blocks_per_page;
-  const unsigned page = layer.page_tables[static_cast<size_t>(slot) * layer.pages_per_slot + block / blocks];
-  return layer.pages + page * layer.page_stride + (kv_head * blocks + block % blocks) * (2 * block_bytes(Width));
+  const Divisor& blocks = layer.by_page_blocks;
+  const unsigned page = layer.page_tables[static_cast<size_t>(slot) * layer.pages_per_slot + blocks.quotient(block)];
+  const unsigned index = kv_head * blocks.value() + blocks.remainder(block);
+  return layer.pages + page * layer.page_stride + index * (2 * block_bytes(Width));
 }
 
 // A block's turn at one item of work and one KV head.
@@ -36,40 +37,29 @@ struct Task : Work {
   __device__ bool exists() const { return row_count > 0; }
 
   // Rows past the end repeat the last one, so that only stores need a guard.
-  __device__ unsigned packed_row(int row) const { return first_row + min(row, row_count - 1); }
+  __device__ int packed_row(int row) const { return first_row + min(row, row_count - 1); }
 
-  __device__ int position(const Layer& layer, int row) const {
-    return layer.rows[packed_row(row) / (layer.heads / layer.kv_heads)].position;
+  __device__ int token(const Layer& layer, int row) const { return layer.by_group.quotient(packed_row(row)); }
+
+  __device__ int head(const Layer& layer, int row) const {
+    return kv_head * layer.by_group.value() + layer.by_group.remainder(packed_row(row));
   }
+
+  __device__ int position(const Layer& layer, int row) const { return layer.rows[token(layer, row)].position; }
 
   __device__ int last_position(const Layer& layer) const { return position(layer, row_count - 1); }
 
   // Of a row's head in the queries or the output, in elements.
   __device__ size_t offset(const Layer& layer, int row) const {
-    const unsigned group = layer.heads / layer.kv_heads, packed = packed_row(row);
-    return static_cast<size_t>(packed / group * layer.heads + kv_head * group + packed % group) * layer.head_dim;
+    return static_cast<size_t>(token(layer, row) * layer.heads + head(layer, row)) * layer.head_dim;
   }
 };
 
 // Tasks are dealt forwards and backwards in turn, which evens out a list that is sorted by length.
 __device__ inline Task find_task(const Problem& problem, unsigned round) {
   const unsigned index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-  const unsigned kv_heads = problem.layer.kv_heads;
-  return {problem.work[index / kv_heads], static_cast<int>(index % kv_heads)};
-}
-
-// Loads this thread's share of a query as the left operands of its product with the keys: see `pair_offset`.
-template <typename T, int Steps>
-__device__ inline void load_query(uint32_t (&queries)[Steps][4], int half, const T* head, int head_dim) {
-#pragma unroll
-  for (int step = 0; step < Steps; step += 2) {
-    const int first = 16 * step + threadIdx.x % 4 * 8;
-    const uint4 pairs = first < head_dim ? *reinterpret_cast<const uint4*>(head + first) : uint4{};
-    queries[step][half] = pairs.x;
-    queries[step][half + 2] = pairs.y;
-    queries[step + 1][half] = pairs.z;
-    queries[step + 1][half + 2] = pairs.w;
-  }
+  const Divisor& kv_heads = problem.layer.by_kv_heads;
+  return {problem.work[kv_heads.quotient(index)], static_cast<int>(kv_heads.remainder(index))};
 }
 
 // The element of a head that this thread holds first in chunk `chunk` of an accumulator.

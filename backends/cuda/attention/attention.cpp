@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <map>
 #include <numbers>
 #include <span>
@@ -119,9 +120,11 @@ struct Attention::State {
             .rows = batch.rows,
             .page_tables = batch.page_tables + static_cast<size_t>(place.group) * batch.slots * batch.pages_per_slot,
             .pages_per_slot = batch.pages_per_slot,
-            .blocks_per_page = page_size / kBlockKeys,
             .pages = cache.get() + place.layer * layer_stride,
-            .page_stride = page_stride};
+            .page_stride = page_stride,
+            .by_group = Divisor(heads / group.kv_heads),
+            .by_kv_heads = Divisor(group.kv_heads),
+            .by_page_blocks = Divisor(page_size / kBlockKeys)};
   }
 
   void attend(const Queue& queue, const AttentionStep& step, const AttentionCall& call, const Rope& rope) const {

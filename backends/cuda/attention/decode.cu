@@ -26,12 +26,15 @@ struct Parameters {
   __device__ bool fused() const { return rope.in != nullptr; }
 };
 
+// A task's heads are numbered from 0: the new key and value, if fused, and then its rows' queries.
+constexpr int kNewKey = 0, kNewValue = 1, kFirstQuery = 2;
+
 // What the reading warps pass each other. The ring's tiles follow it.
 struct alignas(128) Exchange {
   uint4 weights[kTileBlocks][kWarpSize];
   float sums[2][kQuarters][kWarpSize];
   float maxima[kDecodeRows][kQuarters];
-  uint16_t queries[kDecodeRows][128];
+  std::byte heads[chunk_offset(128, round_up(kFirstQuery + kDecodeRows, 8), 0)];  // Laid out as keys are.
   uint64_t barriers[kMostStages][2];
   bool arrived_last;
 };
@@ -40,34 +43,64 @@ __device__ void sync_readers() { sync_threads(1, kReaders); }
 
 __device__ int end_tile(const Task& task, int last_position) { return min(task.end_tile, last_position / kTileKeys + 1); }
 
+// Steps through the tiles of all of a block's tasks.
+template <int Width>
+class TileCursor {
+ public:
+  __device__ explicit TileCursor(const Problem& problem) : problem_(problem) {}
+
+  // Returns false after the last tile.
+  __device__ bool advance() {
+    for (++tile_; tile_ >= end_; ++round_) {
+      task_ = find_task(problem_, round_);
+      if (!task_.exists()) return false;
+      const int last_position = task_.last_position(problem_.layer);
+      last_block_ = last_position / kBlockKeys;
+      tile_ = task_.first_tile;
+      end_ = end_tile(task_, last_position);
+    }
+    return true;
+  }
+
+  __device__ int blocks() const { return min(kTileBlocks, last_block_ + 1 - tile_ * kTileBlocks); }
+
+  // Lane i gets block i.
+  __device__ const std::byte* keys() const {
+    const int block = tile_ * kTileBlocks + threadIdx.x % kTileBlocks;
+    return find_block<Width>(problem_.layer, task_.slot, task_.kv_head, min(block, last_block_));
+  }
+
+ private:
+  const Problem& problem_;
+  Task task_ = {};
+  int round_ = 0, tile_ = 0, end_ = 0, last_block_ = 0;
+};
+
 template <int Width>
 __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
-  const Layer& layer = parameters.problem.layer;
+  // Only spans of several tokens read a tile twice.
+  const Eviction eviction = parameters.fused() ? Eviction::kFirst : Eviction::kNormal;
   const auto fill = [&](const std::byte* source, int blocks) {
+    const auto stage = ring.next_empty();
     if (parameters.bulk_copies) {
-      ring.fill_in_bulk(ring.next_empty(), source, blocks, Eviction::kFirst);
+      ring.fill_in_bulk(stage, source, blocks, eviction);
     } else {
-      ring.fill_by_lanes(ring.next_empty(), source, blocks);
+      ring.fill_by_lanes(stage, source, blocks);
     }
   };
-  for (int round = 0;; ++round) {
-    const Task task = find_task(parameters.problem, round);
-    if (!task.exists()) break;
-    const int last_position = task.last_position(layer), last_block = last_position / kBlockKeys;
-    const auto locate = [&](int tile) {
-      const int block = tile * kTileBlocks + threadIdx.x % kTileBlocks;
-      return find_block<Width>(layer, task.slot, task.kv_head, min(block, last_block));
-    };
-    const std::byte* next = locate(task.first_tile);
-    // When fused, all that matters in the cache is from earlier steps, so loading overlaps the previous kernel.
-    if (!parameters.fused()) await_earlier_kernels();
-    for (int tile = task.first_tile; tile < end_tile(task, last_position); ++tile) {
-      const std::byte* const source = next;
-      next = locate(tile + 1);
-      const int blocks = min(kTileBlocks, last_block + 1 - tile * kTileBlocks);
-      fill(source, blocks);
-      fill(source + block_bytes(Width), blocks);
-    }
+  TileCursor<Width> cursor(parameters.problem);
+  if (!cursor.advance()) return;
+  const std::byte* keys = cursor.keys();
+  // When fused, all that matters in the cache is from earlier steps, so loading overlaps the previous kernel.
+  if (!parameters.fused()) await_earlier_kernels();
+  for (bool more = true; more;) {
+    const std::byte* const values = keys + block_bytes(Width);
+    const int blocks = cursor.blocks();
+    fill(keys, blocks);
+    // Finding a task's first tile takes three loads in a row, which is best done while the ring is full.
+    more = cursor.advance();
+    if (more) keys = cursor.keys();
+    fill(values, blocks);
   }
   commit_copies();
   await_copies<0>();
@@ -86,24 +119,20 @@ class Reader {
         last_position_(task.last_position(layer_)) {}
 
   __device__ void run(Ring<Width>& ring) {
-    // Without fusion this has nothing to read or compute.
+    // Without fusion it only copies.
     const Share share(parameters_.rope, layer_.head_dim, last_position_);
     const int end = end_tile(task_, last_position_);
     const bool adds_token = parameters_.fused() && task_.first_tile < end && end * kTileKeys > last_position_;
-    uint4 new_token = {};
-    if (parameters_.fused()) {
-      new_token = transform_token(share, adds_token);
-    } else {
-      load_queries();
-    }
+    std::byte* const last_block = find_block<Width>(layer_, task_.slot, task_.kv_head, last_position_ / kBlockKeys);
+    load_heads(share);
+    const uint4 new_chunk = *reinterpret_cast<const uint4*>(exchange_.heads + chunk_offset(Width, team() % 2, own_chunk()));
 
     for (int tile = task_.first_tile; tile < end;) {
       for (const int stop = min(end, segment_end(tile)); tile < stop; ++tile) {
         const Stage keys = ring.next_full();
         if (adds_token && tile == end - 1) {
-          // The copy was made before the token was stored.
-          write_token(share, new_token, generic(keys.tile), generic(Ring(ring).next_full().tile), kTileKeys);
-          ring.publish_writes();
+          // The tile was copied without the token.
+          write_token(new_chunk, generic(keys.tile), generic(Ring(ring).next_full().tile), kTileKeys);
           sync_readers();
         }
         attend_tile(ring, keys, tile);
@@ -111,9 +140,13 @@ class Reader {
       fold_segment();
     }
 
-    if (task_.part_count == 1) return store_output();
-    store_partial();
-    if (arrive()) fold_partials();
+    if (adds_token) write_token(new_chunk, last_block, last_block + block_bytes(Width), kBlockKeys);
+    if (task_.part_count == 1) {
+      store_output();
+    } else {
+      store_partial();
+      if (arrive()) fold_partials();
+    }
   }
 
  private:
@@ -126,65 +159,61 @@ class Reader {
   __device__ static int row(int half) { return 8 * half + lane() / 4; }
   __device__ static std::byte* generic(uint32_t shared) { return static_cast<std::byte*>(__cvta_shared_to_generic(shared)); }
 
-  __device__ void load_queries() {
-    const T* const queries = static_cast<const T*>(parameters_.problem.queries);
-    const T* const heads[2] = {queries + task_.offset(layer_, row(0)), queries + task_.offset(layer_, row(1))};
-    await_earlier_kernels();
-    load_query(queries_, 0, heads[0], layer_.head_dim);
-    load_query(queries_, 1, heads[1], layer_.head_dim);
+  // Threads that share a head form a team.
+  static constexpr int kTeams = kReaders / Share::kThreads;
+  __device__ static int team() { return threadIdx.x / Share::kThreads; }
+  __device__ static int own_chunk() { return threadIdx.x % Share::kThreads; }
+
+  __device__ const T* find_head(int index) const {
+    const int row = max(index - kFirstQuery, 0);
+    if (!parameters_.fused()) return static_cast<const T*>(parameters_.problem.queries) + task_.offset(layer_, row);
+    const int head = index < kFirstQuery ? layer_.heads + index * layer_.kv_heads + task_.kv_head : task_.head(layer_, row);
+    const size_t first_head = task_.token(layer_, row) * (layer_.heads + 2 * layer_.kv_heads);
+    return static_cast<const T*>(parameters_.rope.in) + (first_head + head) * layer_.head_dim;
   }
 
-  // Threads that share a head form a team. Team 0 has the token's key, team 1 its value, and the rest its queries.
-  __device__ static int team() { return threadIdx.x / Share::kThreads; }
-
-  // Does the work of rope_store for this task's heads. Returns this thread's share of the key or the value.
-  __device__ uint4 transform_token(const Share& share, bool adds_token) {
-    const int group = task_.row_count;
-    const size_t token = task_.first_row / group;
-    const T* const in =
-        static_cast<const T*>(parameters_.rope.in) + token * (layer_.heads + 2 * layer_.kv_heads) * layer_.head_dim;
-    std::byte* const block = find_block<Width>(layer_, task_.slot, task_.kv_head, last_position_ / kBlockKeys);
-    const auto staged = [&](int query) { return reinterpret_cast<T*>(exchange_.queries[min(query, group - 1)]); };
+  // Brings the task's heads to the exchange, doing the work of rope_store if fused, and the queries on to registers.
+  __device__ void load_heads(const Share& share) {
+    const int count = kFirstQuery + task_.row_count;
+    const T* const first = find_head(team());
     await_earlier_kernels();
-
-    uint4 new_token = {};
-    for (int index = team(); index < 2 + group; index += kReaders / Share::kThreads) {
-      const HeadKind kind = index == 0 ? HeadKind::kKey : index == 1 ? HeadKind::kValue : HeadKind::kQuery;
-      const int head = index < 2 ? layer_.heads + index * layer_.kv_heads + task_.kv_head : task_.kv_head * group + index - 2;
-      const uint4 result = share.transform(share.load(in + head * layer_.head_dim), kind);
-      if (index < 2) {
-        new_token = result;
-      } else {
-        share.store(staged(index - 2), Width, result);
-      }
+    uint4 next = share.load(first);
+#pragma unroll 1
+    for (int index = team(); index < count; index += kTeams) {
+      const uint4 head = next;
+      if (index + kTeams < count) next = share.load(find_head(index + kTeams));
+      const HeadKind kind = index == kNewKey ? HeadKind::kKey : index == kNewValue ? HeadKind::kValue : HeadKind::kQuery;
+      share.store_in_block(exchange_.heads, index, share.transform(head, kind));
     }
     sync_readers();
-    load_query(queries_, 0, staged(row(0)), Width);
-    load_query(queries_, 1, staged(row(1)), Width);
-    if (adds_token) write_token(share, new_token, block, block + block_bytes(Width), kBlockKeys);
-    return new_token;
+    const int index = min(kFirstQuery + lane() % kDecodeRows, count - 1);
+#pragma unroll
+    for (int step = 0; step < Width / 16; ++step) {
+      load_matrices(queries_[step], shared_address(exchange_.heads) + chunk_offset(Width, index, 2 * step + lane() / 16));
+    }
   }
 
   // Writes the new key and value into runs of `run_keys` keys and values, clearing the rest of a block that they begin.
-  __device__ void write_token(const Share& share, uint4 new_token, std::byte* keys, std::byte* values, int run_keys) const {
+  __device__ void write_token(uint4 chunk, std::byte* keys, std::byte* values, unsigned run_keys) const {
     const int key = last_position_ % run_keys;
-    if (team() < 2) share.store_in_block(team() == 0 ? keys : values, key, new_token);
-    if (key % kBlockKeys != 0) return;
-    for (int later = 1 + team(); later < kBlockKeys; later += kReaders / Share::kThreads) {
-      Share::clear_in_block(values, key + later);
+    if (team() < kFirstQuery) {
+      *reinterpret_cast<uint4*>((team() == kNewKey ? keys : values) + chunk_offset(Width, key, own_chunk())) = chunk;
     }
+    if (key % kBlockKeys != 0) return;
+#pragma unroll 1
+    for (int later = 1 + team(); later < kBlockKeys; later += kTeams) Share::clear_in_block(values, key + later);
   }
 
   __device__ void attend_tile(Ring<Width>& ring, const Stage& keys, int tile) {
     float scores[kQuarterKeys / 8][4];
     score_keys<T, Width>(scores, queries_, keys.tile + warp() * (tile_bytes(Width) / kQuarters));
-    ring.release(keys);
     mask(scores, tile * kTileKeys + warp() * kQuarterKeys, positions_);
     const float own_maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
     if (lane() % 4 == 0) {
       exchange_.maxima[row(0)][warp()] = own_maxima[0];
       exchange_.maxima[row(1)][warp()] = own_maxima[1];
     }
+    ring.release_after_loads(keys);
     sync_readers();
 
     float factors[2];
@@ -210,12 +239,12 @@ class Reader {
       weights[block][0] = words.x, weights[block][1] = words.y, weights[block][2] = words.z, weights[block][3] = words.w;
     }
     add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks, last_position_ / kBlockKeys - tile * kTileBlocks);
-    ring.release(values);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto& sums = exchange_.sums[half];
       softmax_[half].add(factors[half], {sums[0][lane()], sums[1][lane()], sums[2][lane()], sums[3][lane()]});
     }
+    ring.release_after_loads(values);
   }
 
   __device__ void fold_segment() {
@@ -283,30 +312,33 @@ class Reader {
     return exchange_.arrived_last;
   }
 
-  // A thread for each four elements of a row. This ends the kernel, so many loads are in flight at once.
+  // A thread for each four elements of a row. The kernel's end waits for this, so many loads are in flight at once.
   __device__ void fold_partials() const {
-    constexpr int kPartsAtOnce = 16;
-    const int element = threadIdx.x * 4 % Width;
-    if (element >= layer_.head_dim) return;
-    for (int row = threadIdx.x * 4 / Width; row < task_.row_count; row += kReaders * 4 / Width) {
+    constexpr int kPartsAtOnce = 16, kRowThreads = Width / 4;
+    const int element = threadIdx.x % kRowThreads * 4, own_part = threadIdx.x % kPartsAtOnce;
+    const int stride = partial(1, 0) - partial(0, 0);
+    for (int first_row = 0; first_row < task_.row_count; first_row += kReaders / kRowThreads) {
+      const int row = first_row + threadIdx.x / kRowThreads;
+      const float* in = partial(0, min(row, task_.row_count - 1));
       Mass mass;
       float4 total = {};
-      for (int first = 0; first < task_.part_count; first += kPartsAtOnce) {
-        float2 masses[kPartsAtOnce];
+      for (int left = task_.part_count; left > 0; left -= kPartsAtOnce) {
+        const auto* const own = reinterpret_cast<const float2*>(in + own_part * stride + Width);
+        const float2 own_mass = own_part < left ? __ldcg(own) : float2{Mass().max, 0};
         float4 sums[kPartsAtOnce];
 #pragma unroll
-        for (int i = 0; i < kPartsAtOnce; ++i) {
-          const bool exists = first + i < task_.part_count;
-          const float* const in = partial(first + i, row);
-          masses[i] = exists ? __ldcg(reinterpret_cast<const float2*>(in + Width)) : float2{Mass().max, 0};
-          sums[i] = exists ? __ldcg(reinterpret_cast<const float4*>(in + element)) : float4{};
+        for (int i = 0; i < kPartsAtOnce; ++i, in += stride) {
+          sums[i] = i < left ? __ldcg(reinterpret_cast<const float4*>(in + element)) : float4{};
         }
 #pragma unroll
         for (int i = 0; i < kPartsAtOnce; ++i) {
-          const Fold fold = fold_mass(mass, {masses[i].x, masses[i].y});
+          if (i % 4 == 0 && i >= left) break;
+          const Fold fold = fold_mass(mass, {__shfl_sync(kAllLanes, own_mass.x, i, kPartsAtOnce),
+                                             __shfl_sync(kAllLanes, own_mass.y, i, kPartsAtOnce)});
           total = {fold(total.x, sums[i].x), fold(total.y, sums[i].y), fold(total.z, sums[i].z), fold(total.w, sums[i].w)};
         }
       }
+      if (row >= task_.row_count || element >= layer_.head_dim) continue;
       const Normalizer<T> normalize(mass);
       *reinterpret_cast<uint2*>(output(row) + element) = {normalize(total.x, total.y), normalize(total.z, total.w)};
     }

@@ -4,6 +4,7 @@
 
 #include <octavo/backend.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,6 +14,20 @@
 
 namespace octavo::cuda::attention {
 
+// Divides numbers below 2^31 with a product and a shift. A division takes 25 instructions, which small batches feel.
+class Divisor {
+ public:
+  explicit Divisor(uint32_t value)
+      : value_(value), shift_(31 + std::bit_width(value - 1)), factor_(ceil_div(uint64_t{1} << shift_, value)) {}
+
+  constexpr uint32_t value() const { return value_; }
+  constexpr uint32_t quotient(uint32_t number) const { return uint64_t{number} * factor_ >> shift_; }
+  constexpr uint32_t remainder(uint32_t number) const { return number - quotient(number) * value_; }
+
+ private:
+  uint32_t value_, shift_, factor_;
+};
+
 // One layer of the cache, as a step sees it.
 struct Layer {
   OctavoDType dtype;
@@ -20,9 +35,9 @@ struct Layer {
   const BatchRow* rows;
   const int32_t* page_tables;  // Of the layer's group.
   int pages_per_slot;
-  int blocks_per_page;
   std::byte* pages;
   size_t page_stride;
+  Divisor by_group, by_kv_heads, by_page_blocks;
 };
 
 struct Rope {

@@ -16,6 +16,20 @@ using Weights = uint32_t[kTileBlocks][4];
 // Which of a task's rows this thread has a share of.
 __device__ inline int prefill_row(int half) { return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4; }
 
+// Loads this thread's share of a query as the left operands of its product with the keys: see `pair_offset`.
+template <typename T, int Steps>
+__device__ inline void load_query(uint32_t (&queries)[Steps][4], int half, const T* head, int head_dim) {
+#pragma unroll
+  for (int step = 0; step < Steps; step += 2) {
+    const int first = 16 * step + threadIdx.x % 4 * 8;
+    const uint4 pairs = first < head_dim ? *reinterpret_cast<const uint4*>(head + first) : uint4{};
+    queries[step][half] = pairs.x;
+    queries[step][half + 2] = pairs.y;
+    queries[step + 1][half] = pairs.z;
+    queries[step + 1][half + 2] = pairs.w;
+  }
+}
+
 template <typename T, int Width>
 struct Queries {
   uint32_t operands[Width / 16][4];
@@ -44,7 +58,7 @@ class PrefillRows {
 
   __device__ void weigh(Scores& scores, int tile, const int (&positions)[2], float scale) {
     if (tile == segment_end_) close_segment();
-    if ((tile + 1) * kTileKeys > positions[0] + 1) mask(scores, tile * kTileKeys, positions);
+    mask(scores, tile * kTileKeys, positions);
     const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

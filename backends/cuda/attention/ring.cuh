@@ -25,7 +25,7 @@ class Ring {
     if (threadIdx.x < stages_) {
       barrier_init(stage(threadIdx.x).full, filling_threads);
       barrier_init(stage(threadIdx.x).empty, reading_warps);
-      publish_writes();
+      fence_copies();
     }
     __syncthreads();
   }
@@ -44,17 +44,16 @@ class Ring {
     return next;
   }
 
-  // For each reading warp to call.
+  // For each reading warp to call, once its warpgroup's products with the tile have ended.
   __device__ static void release(const Stage& stage) {
     __syncwarp();
     if (threadIdx.x % kWarpSize == 0) barrier_arrive(stage.empty);
   }
 
-  // Orders this thread's writes to shared memory before those of the copy engine.
-  __device__ static void publish_writes() {
-#if __CUDA_ARCH__ >= 900
-    fence_async();
-#endif
+  // For a warp that used loads and stores instead. Without the fence, the next copy can overtake a load that is queued.
+  __device__ static void release_after_loads(const Stage& stage) {
+    fence_copies();
+    release(stage);
   }
 
   // The filling warp's two ways to copy the first `blocks` blocks of a tile. Lane i names block i. This one needs
@@ -87,6 +86,13 @@ class Ring {
 
  private:
   static constexpr int kBlockBytes = block_bytes(Width);
+
+  // Orders this thread's accesses to shared memory before those of the copy engine.
+  __device__ static void fence_copies() {
+#if __CUDA_ARCH__ >= 900
+    fence_async();
+#endif
+  }
 
   __device__ Stage stage(int index) const {
     const uint32_t full = barriers_ + index * kBarrierBytes;

@@ -49,9 +49,8 @@ class HeadShare {
     return pack<T>(x);
   }
 
-  // Writes the first `width` elements of a head, in their natural order.
-  __device__ void store(T* head, int width, uint4 share) const {
-    if (first_ >= width) return;
+  __device__ void store(T* head, uint4 share) const {
+    if (first_ >= head_dim_) return;
     *reinterpret_cast<uint2*>(head + first_) = {share.x, share.y};
     *reinterpret_cast<uint2*>(head + second_) = {share.z, share.w};
   }

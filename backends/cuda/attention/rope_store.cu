@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads)
 
   const Share share(rope, layer.head_dim, row.position);
   std::byte* const first_block = find_block<Width>(layer, row.slot, 0, row.position / kBlockKeys);
-  const size_t head_stride = layer.blocks_per_page * 2 * block_bytes(Width);
+  const size_t head_stride = layer.by_page_blocks.value() * 2 * block_bytes(Width);
   const int key = row.position % kBlockKeys;
   const int first_value = layer.heads + layer.kv_heads, head_count = first_value + layer.kv_heads;
   const T* const in = static_cast<const T*>(rope.in) + static_cast<size_t>(blockIdx.x) * head_count * layer.head_dim;
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kThreads)
       const HeadKind kind = head < layer.heads ? HeadKind::kQuery : head < first_value ? HeadKind::kKey : HeadKind::kValue;
       const uint4 result = share.transform(loaded[i], kind);
       if (kind == HeadKind::kQuery) {
-        share.store(out + head * layer.head_dim, layer.head_dim, result);
+        share.store(out + head * layer.head_dim, result);
       } else {
         const size_t offset = kind == HeadKind::kKey ? (head - layer.heads) * head_stride
                                                      : (head - first_value) * head_stride + block_bytes(Width);

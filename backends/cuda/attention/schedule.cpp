@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
 
 #include "cuda/support/runtime.h"
 
@@ -44,14 +45,15 @@ CostedWork whole(const Rows& rows) {
 }
 
 // The prefill kernel never divides a row's keys, so a few rows with a long context would keep a few blocks busy long
-// after the others. Returns the most tiles that it should be given for one row.
+// after the others. Returns the most tiles that it should be given for one row: eight times a block's fair share, since
+// the decode kernel reads each tile eight times as often.
 int64_t longest_prefill(std::span<const OctavoSpan> spans, const ScheduleShape& shape) {
   int64_t tiles = 0;
   for (const OctavoSpan& span : spans) {
     const int rows = span.token_count * shape.group;
     if (rows > kDecodeRows) tiles += int64_t{ceil_div(rows, kPrefillRows)} * tiles_of(span.length_bound);
   }
-  return std::max<int64_t>(kLaunchTiles, 4 * tiles * shape.kv_heads / shape.prefill_blocks);
+  return std::max<int64_t>(kLaunchTiles, 8 * tiles * shape.kv_heads / shape.prefill_blocks);
 }
 
 // Rows stay whole up to half of a block's fair share, so that what ends last is short. Each segment beyond that is an
@@ -84,8 +86,11 @@ std::vector<CostedWork> divide_keys(const std::vector<Rows>& runs, const Schedul
   return items;
 }
 
+// Among equals, items that read the same keys come together, and so find them in the L2 cache.
 std::vector<Work> longest_first(std::vector<CostedWork> items) {
-  std::ranges::stable_sort(items, std::greater(), &CostedWork::tiles);
+  std::ranges::sort(items, {}, [](const CostedWork& item) {
+    return std::tuple(-item.tiles, item.work.slot, item.work.first_tile, item.work.first_row);
+  });
   std::vector<Work> list(items.size());
   std::ranges::transform(items, list.begin(), &CostedWork::work);
   return list;

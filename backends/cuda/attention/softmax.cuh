@@ -24,9 +24,10 @@ __device__ inline float power_of_2(float x) {
   return result;
 }
 
-// Hides the keys after each row's position, whatever their scores are.
+// Hides the keys after each row's position, whatever their scores are. Positions never fall from row to row.
 template <int N>
 __device__ inline void mask(float (&scores)[N][4], int first_key, const int (&positions)[2]) {
+  if (first_key + 8 * N - 1 <= positions[0]) return;
   const int own_key = first_key + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
