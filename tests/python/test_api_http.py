@@ -179,8 +179,7 @@ def test_impossible_tokens_have_finite_logprobs(server):
 def test_hanging_up_aborts(server, stream, prompt_length):
     prompt = [7 + stream] * prompt_length
     with Client(server, post({**ENDLESS, "prompt": prompt, "n": 3, "stream": stream})):
-        while server.metrics()["vllm:kv_cache_usage_perc"] == 0:
-            pass
+        assert any(server.metrics()["vllm:kv_cache_usage_perc"] > 0 for _ in range(100_000))
         assert server.get("/load") == {"server_load": 3}
     server.wait_until_idle()
 
@@ -220,9 +219,12 @@ def test_slow_reader_gets_tokens_in_bulk(server):
     body = {**SHORT, "n": n, "max_tokens": length, "stream": True, "request_id": "x" * 256}
     with Client(server, post(body)) as client:
         client.head()
-        server.wait_for(num_requests_running=n)
+        chunks, text = client.chunks(), b""
+        while text.count(b"data: ") < 3 * n:
+            text += next(chunks)
         server.wait_until_idle()
-        pieces = [chunk["choices"][0]["token_ids"] for chunk in events(b"".join(client.chunks()).decode())]
+        text += b"".join(chunks)
+    pieces = [chunk["choices"][0]["token_ids"] for chunk in events(text.decode())]
     assert sum(map(len, pieces)) == n * length
     assert min(map(len, pieces[-n:])) > 100
 
