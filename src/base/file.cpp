@@ -34,6 +34,9 @@ File open_file(const std::filesystem::path& path) {
 std::string read_file(const std::filesystem::path& path) {
   const File file = open_file(path);
   std::string content;
+  if (struct stat status{}; fstat(fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode)) {
+    content.reserve(status.st_size);
+  }
   std::array<char, 1 << 16> buffer{};
   while (std::feof(file.get()) == 0) {
     content.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
