@@ -27,7 +27,9 @@ class ContentSearch {
 
   // Looks through filters and slices, which leave a list a list of the same things.
   static const Node& origin(const Node& node) {
-    return node.syntax == Syntax::kFilter || node.syntax == Syntax::kSlice ? origin(node[0]) : node;
+    const Node* inner = &node;
+    while (inner->syntax == Syntax::kFilter || inner->syntax == Syntax::kSlice) inner = inner->children[0];
+    return *inner;
   }
 
   static bool is_one_of(const Names& names, const Node& node) {

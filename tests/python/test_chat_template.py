@@ -122,7 +122,8 @@ def test_language(probe, case):
         return probe("render", messages=[USER], variables=VARIABLES)
 
     if expected is None:
-        pytest.raises(ProbeError, render)
+        with pytest.raises(ProbeError):
+            render()
     else:
         assert render() == expected
 

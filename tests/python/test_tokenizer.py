@@ -11,11 +11,17 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 
 from text_probe import Probe
 
-LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+WORDS = (
+    "the quick brown Fox JUMPS it's I'LL 've a b ab aaa 1 23 4567 3.14 ! ?! ... - _ <0x41> <s> </s> <mask> "
+    "<left> <right> word wor caf\xe9 cafe\u0301 \u017f \u2581 \u0120 \u4e2d\u6587 \u1100\u1161\u11a8 "
+    "\U0001f98a \u0323\u0307 \ufb01 \u212b \xb2 \u0663 \ufffd \ufeff \u180e \u200d \0"
+)
 FRAGMENTS = [
-    *["the", "quick", "brown", "Fox", "JUMPS", "it's", "I'LL", "'ve", "a", "b", "ab", "aaa", "1", "23", "4567", "3.14", "!", "?!", "...", "-", "_", "<0x41>", "<s>", "</s>", "<mask>"],
-    *["<left>", "<right>", "word", "wor", "café", "café", "ſ", "▁", "Ġ", "中文", "각"],
-    *["🦊", "̣̇", "ﬁ", "Å", "²", "٣", "�", "\ufeff", "\u180e", "\u200d", "\x00"],
+    *WORDS.split(" "),
     *[" "] * 12,
     *["  ", "\n", "\n\n", "\r\n", "\t", "\xa0", "\x85", "\x1c", "\u3000", "\u2028"],
 ]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -23,8 +24,10 @@ class JsonCursor {
   size_t offset() const { return at_; }
 
   char peek() {
-    while (text_[at_] == ' ' || text_[at_] == '\n' || text_[at_] == '\r' || text_[at_] == '\t') ++at_;
-    return text_[at_];
+    const char* next = &text_[at_];
+    while (*next == ' ' || *next == '\n' || *next == '\r' || *next == '\t') ++next;
+    at_ = next - text_.data();
+    return *next;
   }
 
   void expect(char symbol) {
@@ -57,6 +60,7 @@ class JsonCursor {
   std::string_view string() {
     expect('"');
     const size_t begin = at_;
+    at_ += std::strcspn(&text_[at_], "\"\\");
     size_t end = at_;
     while (text_[at_] != '"') {
       if (text_[at_] == '\0') fail("'\"'");
