@@ -3,17 +3,12 @@
 #include <cstddef>
 #include <memory>
 
+#include "common/arithmetic.h"
+
 namespace octavo::cpu {
 
-template <typename T>
-constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
-template <typename T>
-constexpr T round_up(T value, std::type_identity_t<T> multiple) {
-  return ceil_div(value, multiple) * multiple;
-}
+using backend::ceil_div;
+using backend::round_up;
 
 // Zeroed memory that costs nothing until it is touched, and then comes in huge pages if it is large.
 class Memory {
