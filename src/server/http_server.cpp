@@ -369,6 +369,7 @@ class HttpServer::State {
 HttpServer::HttpServer(Listener& listener, const HttpService& service, const HttpLimits& limits)
     : state_(std::make_unique<State>(listener, service, limits)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): if the threads cannot be stopped, nothing may go on.
 HttpServer::~HttpServer() { state_->stop(); }
 
 bool HttpServer::wait_for_signal(std::chrono::milliseconds timeout) { return state_->wait_for_signal(timeout); }
