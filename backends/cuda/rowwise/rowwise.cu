@@ -108,16 +108,18 @@ __global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
   const Share weights = load_share(op.weight, 0, width);
   await_earlier_kernels();
 
-  Share share = load_share(op.in, blockIdx.x, width);
+  // The last rows that the kernel before wrote are still in the L2 cache, and the next starts with the first.
+  const int row = gridDim.x - 1 - blockIdx.x;
+  Share share = load_share(op.in, row, width);
   if (op.residual != nullptr) {
-    const Share residuals = load_share(op.residual, blockIdx.x, width);
+    const Share residuals = load_share(op.residual, row, width);
     for_each_octet(width, [&](int i, int column) {
       Octet x = unpack<T>(share.octets[i]);
       const Octet residual = unpack<T>(residuals.octets[i]);
 #pragma unroll
       for (int e = 0; e < 8; ++e) x.at[e] += residual.at[e];
       share.octets[i] = pack<T>(x);
-      *reinterpret_cast<uint4*>(element_at(static_cast<T*>(op.sum), blockIdx.x, width, column)) = share.octets[i];
+      *reinterpret_cast<uint4*>(element_at(static_cast<T*>(op.sum), row, width, column)) = share.octets[i];
     });
   }
 
@@ -130,7 +132,7 @@ __global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
     const Octet bias = op.bias != nullptr ? load_octet(static_cast<const T*>(op.bias) + column) : Octet{};
 #pragma unroll
     for (int e = 0; e < 8; ++e) x.at[e] = fmaf((x.at[e] - mean) * scale, weight.at[e], bias.at[e]);
-    store_octet(element_at(out, blockIdx.x, width, column), x);
+    store_octet(element_at(out, row, width, column), x);
   });
 }
 

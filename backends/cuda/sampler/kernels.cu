@@ -41,25 +41,26 @@ __device__ float uniform(uint64_t noise, int token) {
   return fminf(u, 1.0F - 0x1p-24F);
 }
 
-__device__ __noinline__ Key score_of(Key key, uint64_t noise) {
-  return make_key(logit_of(key) - logf(-log1pf(-uniform(noise, token_of(key)))), token_of(key));
+// As a key, for its ties to go the same way.
+__device__ __noinline__ Key score_of(float scaled, uint64_t noise, int token) {
+  return make_key(scaled - logf(-log1pf(-uniform(noise, token))), token);
 }
 
 // Cheap, and close where the noise is large. The margin covers the fast logarithm's error.
-__device__ float score_bound(float x, uint64_t noise, int token) {
+__device__ float score_bound(float scaled, uint64_t noise, int token) {
   constexpr float kLog2 = 0.69314718F, kMargin = 1e-3F;
-  return x + fmaf(__log2f(uniform(noise, token)), -kLog2, kMargin);
+  return scaled + fmaf(__log2f(uniform(noise, token)), -kLog2, kMargin);
 }
 
 // A warp finds the chunk's winner among the keys from `floor` up, of which there must be one. Each lane scores its most
 // promising token, and then only those whose bound reaches the best of these scores.
-__device__ void find_winner(const ChunkShare& share, uint64_t noise, Key floor, ChunkSummary& summary) {
+__device__ void find_winner(const ChunkShare& share, Scale scale, uint64_t noise, Key floor, ChunkSummary& summary) {
   float bounds[ChunkShare::kTokens];
   float best_bound = -INFINITY, best_x = 0;
   int best_token = -1;
   share.for_each([&](int i, int token) {
     const bool running = floor == 0 || make_key(share.x[i], token) >= floor;
-    bounds[i] = running ? score_bound(share.x[i], noise, token) : NAN;
+    bounds[i] = running ? score_bound(scale(share.x[i]), noise, token) : NAN;
     if (bounds[i] >= best_bound) {
       best_bound = bounds[i];
       best_x = share.x[i];
@@ -67,19 +68,18 @@ __device__ void find_winner(const ChunkShare& share, uint64_t noise, Key floor, 
     }
   });
   Key winner = make_key(best_x, best_token);
-  Key winner_score = best_token < 0 ? 0 : score_of(winner, noise);
+  Key winner_score = best_token < 0 ? 0 : score_of(scale(best_x), noise, best_token);
   const float lead = logit_of(Max::over_warp(winner_score));
   share.for_each([&](int i, int token) {
     if (!(bounds[i] >= lead) || token == best_token) return;
-    const Key key = make_key(share.x[i], token);
-    if (const Key score = score_of(key, noise); score > winner_score) {
-      winner = key;
+    if (const Key score = score_of(scale(share.x[i]), noise, token); score > winner_score) {
+      winner = make_key(share.x[i], token);
       winner_score = score;
     }
   });
   if (Max::over_warp(winner_score) == winner_score) {
     summary.winner = winner;
-    summary.winner_score = winner_score;
+    summary.score = logit_of(winner_score);
   }
 }
 
@@ -133,11 +133,13 @@ __global__ void __launch_bounds__(kSmallBlock) summary_kernel(const SamplerMemor
   const int chunk = (blockIdx.y * kSmallBlock + threadIdx.x) / kWarpSize;
   if (chunk >= memory.chunks() || !(Drawing ? draws(row) : wants_logprobs(row))) return;
 
-  const ChunkShare share = (Drawing ? adjusted_logits(memory, row) : raw_logits(memory)).load(chunk);
+  const Logits logits = Drawing ? adjusted_logits(memory, row) : raw_logits(memory);
+  const ChunkShare share = logits.load(chunk);
   const Key top = find_top(share);
+  const Scale scale = logits.scale_from(top);
   float mass = 0.0F;
   if (!Drawing || row.sampling.top_p < 1) {
-    share.for_each([&](int i, int) { mass += mass_of(share.x[i], logit_of(top)); });
+    share.for_each([&](int i, int) { mass += scale.mass(share.x[i]); });
     mass = Sum::over_warp(mass);
   }
 
@@ -146,14 +148,19 @@ __global__ void __launch_bounds__(kSmallBlock) summary_kernel(const SamplerMemor
     summary.top = top;
     summary.mass = mass;
   }
-  if (Drawing && row.sampling.temperature != 0) find_winner(share, row_noise(memory, row), 0, summary);
+  if (Drawing && row.sampling.temperature != 0) find_winner(share, scale, row_noise(memory, row), 0, summary);
+}
+
+// A chunk's score, measured from the row's top.
+__device__ Key row_score(const RankedRow& ranked, const ChunkSummary& summary) {
+  return make_key(ranked.scale()(logit_of(summary.top)) + summary.score, token_of(summary.winner));
 }
 
 // The best score among the chunks whose winner is still in the running, or 0.
 __device__ Key leading_score(const RankedRow& ranked, Key floor) {
   Key best = 0;
   for (int chunk = threadIdx.x; chunk < ranked.chunks; chunk += kRowThreads) {
-    if (ranked.summaries[chunk].winner >= floor) best = max(best, ranked.summaries[chunk].winner_score);
+    if (ranked.summaries[chunk].winner >= floor) best = max(best, row_score(ranked, ranked.summaries[chunk]));
   }
   return reduce_block<Max>(best);
 }
@@ -164,9 +171,9 @@ __device__ Key winner_from(const RankedRow& ranked, uint64_t noise, Key floor) {
   const Key lead = leading_score(ranked, floor);
   for (int chunk = threadIdx.x / kWarpSize; chunk < ranked.chunks; chunk += kRowThreads / kWarpSize) {
     ChunkSummary& summary = ranked.summaries[chunk];
-    if (summary.top < floor || summary.winner_score <= lead) continue;
+    if (summary.top < floor || row_score(ranked, summary) <= lead) continue;
     __syncwarp();
-    find_winner(ranked.logits.load(chunk), noise, floor, summary);
+    find_winner(ranked.logits.load(chunk), ranked.logits.scale_from(summary.top), noise, floor, summary);
   }
   __syncthreads();
   return ranked.summaries[token_of(leading_score(ranked, floor)) / kChunkTokens].winner;
@@ -177,7 +184,10 @@ __device__ Key winner_from(const RankedRow& ranked, uint64_t noise, Key floor) {
 __device__ Key draw(const RankedRow& ranked, const OctavoSampling& sampling, uint64_t noise) {
   if (sampling.temperature == 0) return ranked.top;
   Key floor = 0;
-  if (sampling.min_p > 0) floor = make_key(logit_of(ranked.top) + logf(sampling.min_p), -1);
+  if (sampling.min_p > 0) {
+    const float drop = fmaxf(logf(sampling.min_p) / ranked.logits.coldness, -FLT_MAX);
+    floor = make_key(__fadd_ru(logit_of(ranked.top), drop), -1);
+  }
   if (sampling.top_k > 0 && sampling.top_k < ranked.logits.vocabulary) {
     floor = ranked.floor_for_count(sampling.top_k, floor);
   }
@@ -205,7 +215,6 @@ __global__ void __launch_bounds__(kRowThreads) draw_kernel(const SamplerMemory m
     memory.last_tokens[row.slot] = token;
     if (has_penalties(row.sampling)) ++slot_counts(memory, row.slot)[token];
   }
-  if (!wants_logprobs(row)) return;
   for (int i = threadIdx.x; i < row.edit_count; i += kRowThreads) {
     row_logits(memory)[row.edits[i].token] = row.edits[i].saved;
   }
@@ -242,7 +251,7 @@ __global__ void __launch_bounds__(kRowThreads)
   if (!wants_logprobs(row)) return;
   const RankedRow ranked(raw_logits(memory), row_summaries(memory), summaries);
   const float log_mass = logf(ranked.mass_from(0));
-  const auto logprob = [&](Key key) { return below_top(logit_of(key), logit_of(ranked.top)) - log_mass; };
+  const auto logprob = [&](Key key) { return ranked.scale()(logit_of(key)) - log_mass; };
 
   const int token = row.query.token;
   const Key key = make_key(fmaxf(row_logits(memory)[token], -INFINITY), token);

@@ -10,7 +10,7 @@
 
 namespace octavo::cuda {
 
-// A change to one logit. It is made in place, and undone before logprobs are taken.
+// A change to one logit. It is made in place, and undone after the draw.
 struct LogitEdit {
   int32_t token;
   float bias;
@@ -28,10 +28,10 @@ struct SampleRow {
 
 // What one warp found among kChunkTokens neighbouring tokens. See logits.cuh for keys and masses.
 struct ChunkSummary {
-  uint64_t top;           // The largest key.
-  uint64_t winner;        // The key of the token whose logit plus noise is largest.
-  uint64_t winner_score;  // The key of that sum.
-  float mass;             // Relative to `top`.
+  uint64_t top;     // The largest key.
+  uint64_t winner;  // The key of the token with the best score: its scaled logit plus its noise.
+  float score;      // The winner's. This and the mass are measured from `top`.
+  float mass;
 };
 
 inline constexpr int kChunkTokens = 512;

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "cuda/sampler/kernels.h"
@@ -29,10 +30,15 @@ __device__ inline float logit_of(Key key) {
   return __uint_as_float(ordered >> 31 ? ordered ^ 1U << 31 : ~ordered);
 }
 
-// x - top, but 0 where both are the same infinity.
-__device__ inline float below_top(float x, float top) { return x == top ? 0.0F : x - top; }
+// Logits are measured from a top one before the temperature divides them, so that no temperature can overflow those
+// that matter.
+struct Scale {
+  float top;
+  float coldness;  // 1 / temperature, but positive and finite.
 
-__device__ inline float mass_of(float x, float top) { return __expf(below_top(x, top)); }
+  __device__ float operator()(float x) const { return x == top ? 0.0F : (x - top) * coldness; }
+  __device__ float mass(float x) const { return __expf((*this)(x)); }
+};
 
 // One lane's share of a chunk.
 struct ChunkShare {
@@ -52,12 +58,15 @@ struct ChunkShare {
   }
 };
 
-// Applies penalties and temperature as it reads.
+// Applies penalties as it reads.
 struct Logits {
   const float* values;
   int vocabulary;
   const uint32_t* counts = nullptr;  // Null without penalties.
-  OctavoSampling sampling = {};
+  OctavoSampling sampling = {.temperature = 1};
+  float coldness = fminf(fmaxf(1 / sampling.temperature, FLT_MIN), FLT_MAX);
+
+  __device__ Scale scale_from(Key top) const { return {logit_of(top), coldness}; }
 
   __device__ float penalised(float x, uint32_t count) const {
     if (count == 0) return x;
@@ -71,10 +80,6 @@ struct Logits {
                         .vocabulary = vocabulary};
     share.for_each([&](int i, int token) { share.x[i] = values[token]; });
     if (counts != nullptr) share.for_each([&](int i, int token) { share.x[i] = penalised(share.x[i], counts[token]); });
-    if (sampling.temperature != 0 && sampling.temperature != 1) {
-#pragma unroll
-      for (float& x : share.x) x /= sampling.temperature;
-    }
 #pragma unroll
     for (float& x : share.x) x = fmaxf(x, -INFINITY);  // A NaN gives way.
     return share;
@@ -95,6 +100,8 @@ class RankedRow {
     top = reduce_block<Max>(best);
   }
 
+  __device__ Scale scale() const { return logits.scale_from(top); }
+
   // Calls `visit(key)` in some thread for each key from `floor` up. A token's thread and turn never change.
   template <typename Visit>
   __device__ void for_each_from(Key floor, const Visit& visit) const {
@@ -112,10 +119,10 @@ class RankedRow {
     float mass = 0.0F;
     if (floor == 0) {
       for (int chunk = threadIdx.x; chunk < chunks; chunk += kRowThreads) {
-        mass += summaries[chunk].mass * mass_of(logit_of(summaries[chunk].top), logit_of(top));
+        mass += summaries[chunk].mass * scale().mass(logit_of(summaries[chunk].top));
       }
     } else {
-      for_each_from(floor, [&](Key key) { mass += mass_of(logit_of(key), logit_of(top)); });
+      for_each_from(floor, [&](Key key) { mass += scale().mass(logit_of(key)); });
     }
     return reduce_block<Sum>(mass);
   }
