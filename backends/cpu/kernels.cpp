@@ -398,9 +398,10 @@ Kernels choose_kernels(const char* cap) {
   std::string names;
   for (const Choice& choice : choices) {
     if (wanted == choice.kernels->isa) allowed = ~(choice.target - 1);
-    names += (names.empty() ? "" : ", ") + std::string(choice.kernels->isa);
+    if (choice.target != HWY_STATIC_TARGET) names += std::string(choice.kernels->isa) + ", ";
   }
   if (allowed == 0) {
+    names += HWY_STATIC_DISPATCH(kIsa);
     throw backend::Failure(OCTAVO_UNSUPPORTED, "OCTAVO_CPU_ISA must be one of " + names + ", not '" + wanted + "'");
   }
   allowed &= HWY_SUPPORTED_TARGETS;
