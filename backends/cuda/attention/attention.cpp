@@ -39,7 +39,7 @@ void check_support(const OctavoProgram& program) {
     if (op->kind == OCTAVO_OP_ATTENTION) require(op->attention.scale > 0, "a positive scale", op->attention.scale);
     if (op->kind == OCTAVO_OP_ROPE_STORE && op->rope_store.frequencies != OCTAVO_NONE) {
       const int turned = 2 * program.weights[op->rope_store.frequencies].columns;
-      require(turned % 8 == 0, "a rotary dimension that is a multiple of 8", turned);
+      require(turned % 4 == 0, "a rotary dimension that is a multiple of 4", turned);
     }
   }
 }

@@ -362,7 +362,7 @@ __global__ void __launch_bounds__(kThreads, 2) decode(const __grid_constant__ Pa
   extern __shared__ Exchange shared[];
   admit_next_kernel();
   Ring<Width> ring(shared_address(shared + 1), shared_address(shared->barriers), parameters.stages);
-  ring.initialize(parameters.bulk_copies ? 1 : kWarpSize, kQuarters);
+  ring.initialize(parameters.bulk_copies ? 1 : kWarpSize, kReaders);
   if (threadIdx.x >= kReaders) return stream_tiles(parameters, ring);
 
   for (int round = 0;; ++round) {

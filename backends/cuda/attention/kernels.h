@@ -45,7 +45,7 @@ struct Rope {
   const void* query_norm;
   const void* key_norm;
   const float* frequencies;
-  int frequency_count;  // A multiple of 4.
+  int frequency_count;  // Even.
   float norm_epsilon, scale;
 };
 

@@ -16,34 +16,46 @@ using Weights = uint32_t[kTileBlocks][4];
 // Which of a task's rows this thread has a share of.
 __device__ inline int prefill_row(int half) { return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4; }
 
-// Loads this thread's share of a query as the left operands of its product with the keys: see `pair_offset`.
-template <typename T, int Steps>
-__device__ inline void load_query(uint32_t (&queries)[Steps][4], int half, const T* head, int head_dim) {
-#pragma unroll
-  for (int step = 0; step < Steps; step += 2) {
-    const int first = 16 * step + threadIdx.x % 4 * 8;
-    const uint4 pairs = first < head_dim ? *reinterpret_cast<const uint4*>(head + first) : uint4{};
-    queries[step][half] = pairs.x;
-    queries[step][half + 2] = pairs.y;
-    queries[step + 1][half] = pairs.z;
-    queries[step + 1][half + 2] = pairs.w;
-  }
-}
+// This thread's share of a task's queries, as it is in memory. Nothing waits for the loads until it is used.
+template <typename T, int Width>
+struct LoadedQueries {
+  uint4 pairs[2][Width / 32];
+  int positions[2];
+  int last_position;
 
+  __device__ LoadedQueries(const Problem& problem, const Task& task) : last_position(task.last_position(problem.layer)) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      positions[half] = task.position(problem.layer, prefill_row(half));
+      const T* const head = static_cast<const T*>(problem.queries) + task.offset(problem.layer, prefill_row(half));
+#pragma unroll
+      for (int i = 0; i < Width / 32; ++i) {
+        const int first = output_element(4 * i);
+        pairs[half][i] = first < problem.layer.head_dim ? *reinterpret_cast<const uint4*>(head + first) : uint4{};
+      }
+    }
+  }
+};
+
+// The same as the left operands of the product with the keys: see `pair_offset`.
 template <typename T, int Width>
 struct Queries {
   uint32_t operands[Width / 16][4];
   int positions[2];
   int tiles;
 
-  __device__ void load(const Problem& problem, const Task& task) {
-    const Layer& layer = problem.layer;
-    tiles = task.last_position(layer) / kTileKeys + 1;
+  __device__ explicit Queries(const LoadedQueries<T, Width>& loaded)
+      : positions{loaded.positions[0], loaded.positions[1]}, tiles(loaded.last_position / kTileKeys + 1) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      positions[half] = task.position(layer, prefill_row(half));
-      const T* const head = static_cast<const T*>(problem.queries) + task.offset(layer, prefill_row(half));
-      load_query(operands, half, head, layer.head_dim);
+    for (int i = 0; i < Width / 32; ++i) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4 pairs = loaded.pairs[half][i];
+        operands[2 * i][half] = pairs.x;
+        operands[2 * i][half + 2] = pairs.y;
+        operands[2 * i + 1][half] = pairs.z;
+        operands[2 * i + 1][half + 2] = pairs.w;
+      }
     }
   }
 };

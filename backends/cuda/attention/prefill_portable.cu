@@ -31,8 +31,7 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
     const auto locate = [&](int tile) { return find_prefill_block<Width>(problem.layer, task, last_position, tile, warp); };
     const std::byte* source = locate(0);
     Ring<Width>::copy_block(keys + own_block, source);
-    Queries<T, Width> queries;
-    queries.load(problem, task);
+    const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));
     PrefillRows<T, Width> rows(folds + blockIdx.x * (kFoldFloatsPerBlock / 4));
 
     for (int tile = 0; tile < queries.tiles; ++tile) {

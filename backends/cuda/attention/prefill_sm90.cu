@@ -134,13 +134,13 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
 template <typename T, int Width>
 __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* totals) {
   const Turn turn;
-  Queries<T, Width> queries;
   const Task first = find_task(problem, 0);
   await_earlier_kernels();
   if (!first.exists()) return;
-  queries.load(problem, first);
+  LoadedQueries<T, Width> loaded(problem, first);
 
   for (int round = 0;; ++round) {
+    const Queries<T, Width> queries(loaded);
     PrefillRows<T, Width> rows(totals);
     Scores scores;
     Weights weights;
@@ -185,7 +185,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
     wgmma_await<0>();
     pin(rows.sums);
     ring.release(last_values);
-    if (next.exists()) queries.load(problem, next);
+    loaded = {problem, next.exists() ? next : task};
     rows.store(problem, task);
     if (!next.exists()) return;
   }

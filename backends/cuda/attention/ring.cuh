@@ -21,10 +21,10 @@ class Ring {
   __device__ Ring(uint32_t tiles, uint32_t barriers, int stages) : tiles_(tiles), barriers_(barriers), stages_(stages) {}
 
   // For the whole block to call.
-  __device__ void initialize(int filling_threads, int reading_warps) const {
+  __device__ void initialize(int filling_threads, int releasing_threads) const {
     if (threadIdx.x < stages_) {
       barrier_init(stage(threadIdx.x).full, filling_threads);
-      barrier_init(stage(threadIdx.x).empty, reading_warps);
+      barrier_init(stage(threadIdx.x).empty, releasing_threads);
       fence_copies();
     }
     __syncthreads();
@@ -44,16 +44,15 @@ class Ring {
     return next;
   }
 
-  // For each reading warp to call, once its warpgroup's products with the tile have ended.
+  // For a warp whose warpgroup's products with the tile have ended. It counts as one releasing thread.
   __device__ static void release(const Stage& stage) {
-    __syncwarp();
     if (threadIdx.x % kWarpSize == 0) barrier_arrive(stage.empty);
   }
 
-  // For a warp that used loads and stores instead. Without the fence, the next copy can overtake a load that is queued.
+  // For each thread that used loads and stores instead. Without the fence, the next copy may overtake a queued load.
   __device__ static void release_after_loads(const Stage& stage) {
     fence_copies();
-    release(stage);
+    barrier_arrive(stage.empty);
   }
 
   // The filling warp's two ways to copy the first `blocks` blocks of a tile. Lane i names block i. This one needs

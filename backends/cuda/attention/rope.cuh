@@ -9,8 +9,8 @@ namespace octavo::cuda::attention {
 
 enum class HeadKind { kQuery, kKey, kValue };
 
-// One thread's share of any head of a token. Width / 8 neighbouring threads share a head, and each has two runs of four
-// elements that turn together. Where nothing turns, its runs are adjacent.
+// One thread's share of any head of a token, which Width / 8 neighbouring threads share. It is four words of two
+// elements. Words 0 and 2 turn together, and so do 1 and 3; where nothing turns, they are neighbours.
 template <typename T, int Width>
 class HeadShare {
  public:
@@ -18,26 +18,28 @@ class HeadShare {
 
   // Reads only weights.
   __device__ HeadShare(const Rope& rope, int head_dim, int position) : rope_(rope), head_dim_(head_dim) {
-    const int index = threadIdx.x % kThreads;
-    turns_ = 4 * index < rope.frequency_count;
-    first_ = turns_ ? 4 * index : 8 * index;
-    second_ = first_ + (turns_ ? rope.frequency_count : 4);
+#pragma unroll
+    for (int word = 0; word < 2; ++word) {
+      const int pair = 2 * (word * kThreads + threadIdx.x % kThreads);
+      turns_[word] = pair < rope.frequency_count;
+      elements_[word] = turns_[word] ? pair : 2 * pair;
+      elements_[word + 2] = elements_[word] + (turns_[word] ? rope.frequency_count : 2);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const float frequency = turns_[word] ? rope.frequencies[pair + i] : 0;
+        const float angle = within_half_turn(static_cast<float>(position) * frequency);
+        cosines_[2 * word + i] = __cosf(angle) * rope.scale;
+        sines_[2 * word + i] = __sinf(angle) * rope.scale;
+      }
+    }
     if (rope.query_norm != nullptr) query_norm_ = load(static_cast<const T*>(rope.query_norm));
     if (rope.key_norm != nullptr) key_norm_ = load(static_cast<const T*>(rope.key_norm));
-    if (!turns_) return;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float angle = within_half_turn(static_cast<float>(position) * rope.frequencies[first_ + i]);
-      cosines_[i] = __cosf(angle) * rope.scale;
-      sines_[i] = __sinf(angle) * rope.scale;
-    }
   }
 
   // Padding reads as zeros.
   __device__ uint4 load(const T* head) const {
-    if (first_ >= head_dim_) return {};
-    const uint2 a = *reinterpret_cast<const uint2*>(head + first_), b = *reinterpret_cast<const uint2*>(head + second_);
-    return {a.x, a.y, b.x, b.y};
+    const auto word = [&](int i) { return exists(i) ? *reinterpret_cast<const uint32_t*>(head + elements_[i]) : 0; };
+    return {word(0), word(1), word(2), word(3)};
   }
 
   __device__ uint4 transform(uint4 share, HeadKind kind) const {
@@ -45,23 +47,23 @@ class HeadShare {
     if (kind == HeadKind::kValue) return pack<T>(finite(x));
     const bool is_query = kind == HeadKind::kQuery;
     if ((is_query ? rope_.query_norm : rope_.key_norm) != nullptr) normalize(x, is_query ? query_norm_ : key_norm_);
-    if (turns_) rotate(x);
+    rotate(x);
     return pack<T>(x);
   }
 
   __device__ void store(T* head, uint4 share) const {
-    if (first_ >= head_dim_) return;
-    *reinterpret_cast<uint2*>(head + first_) = {share.x, share.y};
-    *reinterpret_cast<uint2*>(head + second_) = {share.z, share.w};
+    const uint32_t words[] = {share.x, share.y, share.z, share.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (exists(i)) *reinterpret_cast<uint32_t*>(head + elements_[i]) = words[i];
+    }
   }
 
   // Writes a head with its padding into a block of the cache.
   __device__ void store_in_block(std::byte* block, int key, uint4 share) const {
-    const auto pair = [&](int element) { return reinterpret_cast<uint32_t*>(block + pair_offset(Width, key, element / 2)); };
-    *pair(first_) = share.x;
-    *pair(first_ + 2) = share.y;
-    *pair(second_) = share.z;
-    *pair(second_ + 2) = share.w;
+    const uint32_t words[] = {share.x, share.y, share.z, share.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(block + pair_offset(Width, key, elements_[i] / 2)) = words[i];
   }
 
   // Zeroes this thread's part of a key's place in a block.
@@ -70,6 +72,8 @@ class HeadShare {
   }
 
  private:
+  __device__ bool exists(int word) const { return elements_[word % 2] < head_dim_; }
+
   // The fast sine and cosine are good to 2^-21 within half a turn of zero. The first product here is exact.
   __device__ static float within_half_turn(float angle) {
     constexpr float kTurn = 6.28318548f, kTurnError = -1.74845553e-7f;
@@ -95,12 +99,13 @@ class HeadShare {
     const float factor = rsqrtf(__fdividef(squares, static_cast<float>(head_dim_)) + rope_.norm_epsilon);
     const Octet weights = unpack<T>(packed_weights);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) x.at[i] = first_ < head_dim_ ? x.at[i] * factor * weights.at[i] : 0;
+    for (int i = 0; i < 8; ++i) x.at[i] = exists(i / 2) ? x.at[i] * factor * weights.at[i] : 0;
   }
 
   __device__ void rotate(Octet& x) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
+      if (!turns_[i / 2]) continue;
       const float a = x.at[i], b = x.at[i + 4];
       x.at[i] = fmaf(a, cosines_[i], -(b * sines_[i]));
       x.at[i + 4] = fmaf(b, cosines_[i], a * sines_[i]);
@@ -109,10 +114,10 @@ class HeadShare {
 
   const Rope& rope_;
   int head_dim_;
-  bool turns_;
-  int first_, second_;
+  bool turns_[2];
+  int elements_[4];  // Where each word starts.
   uint4 query_norm_ = {}, key_norm_ = {};
-  float cosines_[4] = {}, sines_[4] = {};
+  float cosines_[4], sines_[4];
 };
 
 }  // namespace octavo::cuda::attention
