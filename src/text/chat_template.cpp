@@ -159,6 +159,7 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
   auto templates = std::make_shared<Templates>();
   for (const auto& [name, source] : sources) {
     if (name != "default" && name != "tool_use") continue;  // No request can choose another.
+    if (source.text.empty()) throw LoadError("{}: the template is empty", source.origin);
     try {
       templates->by_name.try_emplace(name, source.text);
     } catch (const jinja::TemplateError& error) {

@@ -182,6 +182,8 @@ def test_a_processors_template_a_broken_one_and_none(probe, tmp_path):
     (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfhello")
     probe("load_template", folder=tmp_path)
     assert probe("render", messages=[USER]) == "hello"
+    with pytest.raises(ProbeError, match="the template is empty"):
+        probe("load_template", folder=tmp_path, source="")
     (tmp_path / "chat_template.jinja").write_text("\n{% if x %}")
     with pytest.raises(ProbeError, match=r"chat_template\.jinja: line 2: expected endif"):
         probe("load_template", folder=tmp_path)

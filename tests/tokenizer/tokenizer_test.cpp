@@ -107,6 +107,16 @@ TEST(Tokenizer, NamesDamage) {
   }
 }
 
+TEST(Tokenizer, ReadsMergesAsWindowsSavesThem) {
+  const test::Scratch folder;
+  folder.write("config.json", R"({"model_type": "opt"})");
+  folder.write("vocab.json", R"({"h": 0, "i": 1, "hi": 2})");
+  folder.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\nh i\r\n");
+  EXPECT_EQ(Tokenizer(folder.path()).encode("hi", true), Ids{2});
+  folder.write("merges.txt", "");
+  EXPECT_TRUE(test::throws<LoadError>([&] { return Tokenizer(folder.path()); }, "merges.txt: the file has no merges"));
+}
+
 TEST(Detokenizer, HoldsBackAnIncompleteCharacter) {
   const Tokenizer tokenizer = load(kFile);
   Detokenizer stream(tokenizer, {}, true);

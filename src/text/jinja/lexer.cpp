@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_name_part(char c) { return is_digit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c & 0x80); }
+bool is_name_part(char c) { return is_digit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z'); }
 
 std::string_view skip_space(std::string_view text) { return strip(text, Side::kLeft); }
 
@@ -142,11 +142,20 @@ class Lexer {
   void read_token() {
     if (is_digit(at(0))) return read_number();
     if (at(0) == '"' || at(0) == '\'') return read_string();
-    if (is_name_part(at(0))) return emit(Token::kName, take(skip_while(0, is_name_part)));
+    if (const size_t size = name_size(); size > 0) return emit(Token::kName, take(size));
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
       if (rest_.starts_with(symbol)) return emit(Token::kSymbol, take(2));
     }
     emit(Token::kSymbol, take(1));
+  }
+
+  size_t name_size() const {
+    size_t size = 0;
+    for (size_t end = 0; end < rest_.size(); size = end) {
+      const char32_t c = next_character(rest_, end);
+      if (c < 0x80 ? !is_name_part(static_cast<char>(c)) : is_space(c)) break;
+    }
+    return size;
   }
 
   size_t skip_while(size_t offset, bool (*test)(char)) const {

@@ -96,7 +96,8 @@ template <Side kSide, bool kRequired>
 Value find(const Call& call) {
   const std::string_view text = window(call);
   const size_t at = kSide == Side::kLeft ? search(text, call[0].text()) : search_back(text, call[0].text());
-  if (at != kNowhere) return Value::integer(count_characters({call.self.text().data(), text.data() + at}));
+  const size_t start = text.data() - call.self.text().data();
+  if (at != kNowhere) return Value::integer(count_characters(call.self.text().substr(0, start + at)));
   if (kRequired) throw TemplateError("substring not found");
   return Value::integer(-1);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <compare>
+#include <list>
 #include <numeric>
 
 #include "text/jinja/printing.h"
@@ -168,10 +169,10 @@ Integer truncate(const Value& number) {
 }
 
 Value sort_by(Heap& heap, std::span<const Value> items, std::span<const Value> keys, bool reverse) {
-  std::vector<size_t> positions(items.size());
+  // A list's merge sort is stable, and safe even where NaN breaks the order.
+  std::list<size_t> positions(items.size());
   std::iota(positions.begin(), positions.end(), 0);
-  std::stable_sort(positions.begin(), positions.end(),
-                   [&](size_t a, size_t b) { return less(heap, keys[reverse ? b : a], keys[reverse ? a : b]); });
+  positions.sort([&](size_t a, size_t b) { return less(heap, keys[reverse ? b : a], keys[reverse ? a : b]); });
   std::vector<Value> sorted;
   sorted.reserve(items.size());
   for (const size_t position : positions) sorted.push_back(items[position]);

@@ -208,7 +208,7 @@ std::string convert(Heap& heap, std::string_view& pattern, const Value& value) {
   } else if (pattern.starts_with('f')) {
     text = format("{:.{}f}", value.real(), precision < 0 ? 6 : precision);
   } else {
-    throw TemplateError("the % conversion {:.1?} is not supported", pattern);
+    throw TemplateError("the conversion %{:.1} is not supported", pattern);
   }
   pattern.remove_prefix(1);
   const size_t padding = width - std::min(width, count_characters(text));

@@ -17,7 +17,7 @@ constexpr std::string_view kQwen2Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\
                                          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 [[noreturn]] void unsupported(std::string_view kind, std::string_view name) {
-  throw Error("the {} {:.80?} is not supported", kind, name);
+  throw Error("the {} {} is not supported", kind, excerpt(name));
 }
 
 // `names` are in the order of the enumerators.

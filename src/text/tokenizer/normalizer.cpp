@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <vector>
 
 #include "base/utf8.h"
@@ -46,7 +47,11 @@ int combining_class(int32_t character) { return utf8proc_get_property(character)
 void order_marks(std::vector<int32_t>& characters) {
   for (auto run = characters.begin(); run != characters.end();) {
     const auto end = std::find_if(run + 1, characters.end(), [](int32_t c) { return combining_class(c) == 0; });
-    if (end - run > 1) std::stable_sort(run, end, [](int a, int b) { return combining_class(a) < combining_class(b); });
+    if (!std::ranges::is_sorted(run, end, {}, combining_class)) {
+      std::list<int32_t> marks(run, end);  // Its sort is stable.
+      marks.sort([](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
+      std::ranges::copy(marks, run);
+    }
     run = end;
   }
 }

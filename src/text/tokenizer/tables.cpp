@@ -225,6 +225,7 @@ std::vector<MergeRule> scan_merges_txt(std::string_view text) {
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (!line.empty() && !line.starts_with("#version")) rules.push_back(split_rule(line));
   }
+  if (rules.empty()) throw Error("the file has no merges");
   return rules;
 }
 
