@@ -65,7 +65,7 @@ void read_special_tokens(const Json& settings, Config& config) {
   }
 }
 
-TokenId parse_id(std::string_view text) {
+TokenId parse_id(const std::string& text) {
   TokenId id = kNoToken;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, id).ptr != end || id < 0) throw Error("{:.80?} is not a token id", text);

@@ -67,8 +67,10 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
 
   tokenizer::Bpe::Scratch scratch;
   PieceSink encode_words = [&](Piece word) { pipeline.model.encode(word.text, scratch, ids); };
-  for (auto stage = pipeline.pre_tokenizers.rbegin(); stage != pipeline.pre_tokenizers.rend(); ++stage) {
-    encode_words = [stage, next = std::move(encode_words)](Piece piece) { (*stage)(piece, next); };
+  for (size_t i = pipeline.pre_tokenizers.size(); i-- > 0;) {
+    encode_words = [&stage = pipeline.pre_tokenizers[i], next = std::move(encode_words)](Piece piece) {
+      stage(piece, next);
+    };
   }
   match_added(pipeline.raw_tokens, {text, true}, ids, [&](Piece raw) {
     match_added(pipeline.normalized_tokens, {pipeline.normalize(raw.text), raw.starts_input}, ids, encode_words);
