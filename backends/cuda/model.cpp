@@ -23,11 +23,11 @@ int graph_rows(int rows) {
   return round_up(rows, rows <= 64 ? 8 : rows <= 256 ? 32 : 64);
 }
 
-// Comes before any member is built.
-const Device& accept(const Device& device, const OctavoProgram& program) {
+// Comes before the members that take the device's memory.
+Stream accept(const Device& device, const OctavoProgram& program) {
   require_supported(program);
   device.bind();
-  return device;
+  return make_stream();
 }
 
 }  // namespace
@@ -40,9 +40,9 @@ Model::Frame::Frame(const OctavoLimits& limits)
 }
 
 Model::Model(const Device& device, const OctavoProgram& program)
-    : device_(accept(device, program)),
+    : device_(device),
       limits_(program.limits),
-      stream_(make_stream()),
+      stream_(accept(device, program)),
       queue_{stream_.get(), device.gpu()},
       attention_(program, device.gpu()),
       weights_(program),

@@ -29,18 +29,17 @@ void* find_symbol(void* library, const char* name) {
 // It is never closed: captured graphs hold its kernels.
 struct Cublas::Library {
   void* handle;
-#define OCTAVO_FUNCTION(member, name) \
-  decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find_symbol(handle, #name))
-  OCTAVO_FUNCTION(create, cublasLtCreate);
-  OCTAVO_FUNCTION(destroy, cublasLtDestroy);
-  OCTAVO_FUNCTION(init_operation, cublasLtMatmulDescInit_internal);
-  OCTAVO_FUNCTION(set_operation, cublasLtMatmulDescSetAttribute);
-  OCTAVO_FUNCTION(init_layout, cublasLtMatrixLayoutInit_internal);
-  OCTAVO_FUNCTION(init_preference, cublasLtMatmulPreferenceInit_internal);
-  OCTAVO_FUNCTION(set_preference, cublasLtMatmulPreferenceSetAttribute);
-  OCTAVO_FUNCTION(find_algorithms, cublasLtMatmulAlgoGetHeuristic);
-  OCTAVO_FUNCTION(multiply, cublasLtMatmul);
-#undef OCTAVO_FUNCTION
+#define OCTAVO_FIND(name) reinterpret_cast<decltype(&(name))>(find_symbol(handle, #name))
+  decltype(&cublasLtCreate) create = OCTAVO_FIND(cublasLtCreate);
+  decltype(&cublasLtDestroy) destroy = OCTAVO_FIND(cublasLtDestroy);
+  decltype(&cublasLtMatmulDescInit_internal) init_operation = OCTAVO_FIND(cublasLtMatmulDescInit_internal);
+  decltype(&cublasLtMatmulDescSetAttribute) set_operation = OCTAVO_FIND(cublasLtMatmulDescSetAttribute);
+  decltype(&cublasLtMatrixLayoutInit_internal) init_layout = OCTAVO_FIND(cublasLtMatrixLayoutInit_internal);
+  decltype(&cublasLtMatmulPreferenceInit_internal) init_preference = OCTAVO_FIND(cublasLtMatmulPreferenceInit_internal);
+  decltype(&cublasLtMatmulPreferenceSetAttribute) set_preference = OCTAVO_FIND(cublasLtMatmulPreferenceSetAttribute);
+  decltype(&cublasLtMatmulAlgoGetHeuristic) find_algorithms = OCTAVO_FIND(cublasLtMatmulAlgoGetHeuristic);
+  decltype(&cublasLtMatmul) multiply = OCTAVO_FIND(cublasLtMatmul);
+#undef OCTAVO_FIND
 };
 
 // cuBLASLt is column-major, so it sees out' = transpose(weight') * in'.

@@ -10,6 +10,7 @@
 #include <string>
 #include <type_traits>
 
+#include "common/arithmetic.h"
 #include "common/entry.h"
 
 namespace octavo::cuda {
@@ -22,15 +23,8 @@ inline void check(cudaError_t status, const char* action) {
                          std::string("CUDA could not ") + action + ": " + cudaGetErrorString(status));
 }
 
-template <typename T>
-constexpr T ceil_div(T count, std::type_identity_t<T> unit) {
-  return (count + unit - 1) / unit;
-}
-
-template <typename T>
-constexpr T round_up(T count, std::type_identity_t<T> unit) {
-  return ceil_div(count, unit) * unit;
-}
+using backend::ceil_div;
+using backend::round_up;
 
 // What launches are sized by.
 struct Gpu {
