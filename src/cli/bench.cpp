@@ -1,20 +1,17 @@
 #include "cli/bench.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
-#include <cmath>
 #include <condition_variable>
-#include <fstream>
 #include <iostream>
 #include <mutex>
-#include <numeric>
 #include <optional>
 #include <random>
-#include <system_error>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/results_file.h"
+#include "base/statistics.h"
 #include "engine/engine.h"
 #include "server/submission.h"
 
@@ -136,25 +133,6 @@ class Bench {
   std::mt19937_64 random_;
 };
 
-void write_results(const BenchOptions& options, const std::string& text, std::ios::openmode mode = std::ios::trunc) {
-  if (options.output_json.empty()) return;
-  std::ofstream file(options.output_json, mode);
-  if (!(file << text << std::flush)) {
-    throw InvalidArgument("output-json", "cannot write {}: {}", options.output_json,
-                          std::generic_category().message(errno));
-  }
-}
-
-void check_writable(const BenchOptions& options) { write_results(options, "", std::ios::app); }
-
-// Interpolates between neighbours, as NumPy does.
-double percentile(std::vector<double> values, int percent) {
-  std::ranges::sort(values);
-  const double position = static_cast<double>(values.size() - 1) * percent / 100;
-  const auto below = static_cast<size_t>(position);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], position - std::floor(position));
-}
-
 std::vector<Batch> cases_of(const LatencyOptions& options) {
   const size_t count = std::max({options.batch_size.size(), options.input_len.size(), options.output_len.size()});
   const auto pick = [&](const char* name, const std::vector<int>& values, size_t i) {
@@ -182,24 +160,22 @@ Json measure_latency(Bench& bench, const Batch& batch, const LatencyOptions& opt
     if (timing.decode_step) decode_steps.push_back(*timing.decode_step);
   }
 
-  const double mean = std::accumulate(latencies.begin(), latencies.end(), 0.0) / options.num_iters;
-  double variance = 0;
-  for (const double latency : latencies) variance += (latency - mean) * (latency - mean) / options.num_iters;
-  const double first_token = percentile(first_tokens, 50);
-  const double decode_step = decode_steps.empty() ? NAN : percentile(decode_steps, 50);  // NaN is saved as null.
+  const Statistics latency(latencies);
+  const double first_token = Statistics(first_tokens).percentile(50);
+  const double decode_step = Statistics(decode_steps).percentile(50);
   std::cout << format("batch {}, {} in, {} out: latency {:.4f} s, first token {:.3f} ms, decode step {}\n",
-                      batch.prompts, batch.input_len, batch.output_len, mean, first_token * 1e3,
+                      batch.prompts, batch.input_len, batch.output_len, latency.mean(), first_token * 1e3,
                       decode_steps.empty() ? "unknown (the batch never decoded all together)"
                                            : format("{:.4f} ms", decode_step * 1e3))
             << std::flush;
 
   Json result = bench.describe(batch);
   result["batch_size"] = batch.prompts;
-  result["avg_latency"] = mean;
-  result["std_latency"] = std::sqrt(variance);
+  result["avg_latency"] = latency.mean();
+  result["std_latency"] = latency.deviation();
   result["latencies"] = latencies;
   for (const int percent : {10, 25, 50, 75, 90, 99}) {
-    result["percentiles"][std::to_string(percent)] = percentile(latencies, percent);
+    result["percentiles"][std::to_string(percent)] = latency.percentile(percent);
   }
   result["time_to_first_token"] = first_token;
   result["decode_step"] = decode_step;
@@ -211,19 +187,19 @@ Json measure_latency(Bench& bench, const Batch& batch, const LatencyOptions& opt
 void bench_latency(const EngineOptions& engine_options, const BenchOptions& bench_options,
                    const LatencyOptions& options) {
   const std::vector<Batch> cases = cases_of(options);
-  check_writable(bench_options);
+  const ResultsFile file(bench_options.output_json);
   Bench bench(engine_options, bench_options);
   Json results;
   for (const Batch& batch : cases) {
     results.push_back(measure_latency(bench, batch, options));
     // After each case, so that an interrupted run keeps what it has measured.
-    write_results(bench_options, (cases.size() == 1 ? results.front() : results).dump(2) + '\n');
+    file.write((cases.size() == 1 ? results.front() : results).dump(2) + '\n');
   }
 }
 
 void bench_throughput(const EngineOptions& engine_options, const BenchOptions& bench_options,
                       const ThroughputOptions& options) {
-  check_writable(bench_options);
+  const ResultsFile file(bench_options.output_json);
   Bench bench(engine_options, bench_options);
   const Batch batch{options.num_prompts, options.input_len, options.output_len};
   const double seconds = bench.run(batch).total;
@@ -240,7 +216,7 @@ void bench_throughput(const EngineOptions& engine_options, const BenchOptions& b
   result["requests_per_second"] = rate(batch.prompts);
   result["tokens_per_second"] = rate(tokens);
   result["output_tokens_per_second"] = rate(output_tokens);
-  write_results(bench_options, result.dump(2) + '\n');
+  file.write(result.dump(2) + '\n');
 }
 
 }  // namespace octavo

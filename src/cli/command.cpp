@@ -25,7 +25,9 @@ CLI::Option* declare(CLI::App& app, const Option& option, bool positional) {
 }
 
 void declare(CLI::App& app, const Command& command, const Command*& chosen) {
-  for (const Option& option : command.options) declare(app, option, &option == &command.options.front());
+  for (const Option& option : command.options) {
+    declare(app, option, command.takes_operand && &option == &command.options.front());
+  }
   for (const Command& subcommand : command.subcommands) {
     declare(*app.add_subcommand(subcommand.name, subcommand.help), subcommand, chosen);
   }

@@ -13,9 +13,10 @@ namespace octavo {
 struct Command {
   std::string name;
   std::string help;
-  std::vector<Option> options;  // The first is required, and may be given without its name.
+  std::vector<Option> options;
   std::function<void()> run;
   std::vector<Command> subcommands;
+  bool takes_operand = true;  // Whether the first option is required, and may be given without its name.
 };
 
 // Sets the options that the arguments give, and returns the command that they choose; or null,

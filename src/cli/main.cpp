@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/settings.h"
+#include "loadgen/run.h"
 
 namespace octavo {
 namespace {
@@ -22,6 +23,7 @@ void run(std::span<char*> arguments) {
   BenchOptions bench;
   LatencyOptions latency;
   ThroughputOptions throughput;
+  LoadOptions load;
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
                               [&] { serve(engine, server); }};
@@ -30,8 +32,14 @@ void run(std::span<char*> arguments) {
   const Command throughput_command{"throughput", "Time many requests that arrive at once",
                                    all_options_of(engine, throughput, bench),
                                    [&] { bench_throughput(engine, bench, throughput); }};
-  const Command bench_command{
-      .name = "bench", .help = "Measure the engine", .subcommands = {latency_command, throughput_command}};
+  const Command load_command{.name = "serve",
+                             .help = "Put load on any server that has OpenAI's API",
+                             .options = options_of(load),
+                             .run = [&] { generate_load(load); },
+                             .takes_operand = false};
+  const Command bench_command{.name = "bench",
+                              .help = "Measure the engine",
+                              .subcommands = {latency_command, throughput_command, load_command}};
   const Command root{.name = "octavo",
                      .help = "An inference engine for language models",
                      .subcommands = {serve_command, bench_command}};

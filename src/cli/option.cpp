@@ -55,6 +55,10 @@ class Setter {
     if (!number || !std::isfinite(*number)) refuse("a number");
     *target = *number;
   }
+  void operator()(std::optional<double>* target) const {
+    *target = parse_number<double>(text_);
+    if (!*target || std::isnan(**target)) refuse("a number or inf");
+  }
   void operator()(std::string* target) const { *target = text_; }
   void operator()(std::vector<std::string>* target) const { target->emplace_back(text_); }
   void operator()(std::vector<int>* target) const {
@@ -109,7 +113,7 @@ std::string Option::value() const {
 }
 
 std::string_view Option::type_name() const {
-  constexpr std::array kNames = {"BOOL", "INT", "FLOAT", "TEXT", "INT", "INT", "INT[,INT...]", "TEXT"};
+  constexpr std::array kNames = {"BOOL", "INT", "FLOAT", "TEXT", "INT", "INT", "FLOAT", "INT[,INT...]", "TEXT"};
   static_assert(kNames.size() == std::variant_size_v<Target>);
   return kNames[target.index()];
 }

@@ -14,7 +14,7 @@ namespace octavo {
 
 struct Option {
   using Target = std::variant<bool*, int*, double*, std::string*, std::optional<int>*, std::optional<uint64_t>*,
-                              std::vector<int>*, std::vector<std::string>*>;
+                              std::optional<double>*, std::vector<int>*, std::vector<std::string>*>;
 
   std::string name;  // As in "max-model-len".
   Target target;     // What it holds beforehand is the default.

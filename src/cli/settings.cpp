@@ -62,4 +62,41 @@ std::vector<Option> options_of(ThroughputOptions& throughput) {
   };
 }
 
+std::vector<Option> options_of(LoadOptions& load) {
+  return {
+      {"base-url", &load.base_url, "The server, in place of --host and --port"},
+      {"host", &load.host, "The server's address"},
+      {"port", &load.port, "The server's port", 1, 65535},
+      {"backend", &load.backend, "openai for completions, or openai-chat"},
+      {"endpoint", &load.endpoint, "The route, if it is not the back end's usual one"},
+      {"model", &load.model, "The model; by default the first that the server lists"},
+      {"served-model-name", &load.served_model_name, "Its name in requests, if that differs"},
+      {"tokenizer", &load.tokenizer, "What measures ShareGPT's texts; by default the model's"},
+      {"skip-tokenizer-init", &load.skip_tokenizer_init, "Send token ids in place of text"},
+      {"dataset-name", &load.dataset_name, "random, prefix_repetition or sharegpt"},
+      {"dataset-path", &load.dataset_path, "A JSON file in ShareGPT's format"},
+      {"num-prompts", &load.num_prompts, "Requests in all"},
+      {"random-input-len", &load.random_input_len, "Tokens in each prompt, after the prefix"},
+      {"random-output-len", &load.random_output_len, "Tokens in each output"},
+      {"random-range-ratio", &load.random_range_ratio, "By what share both lengths vary either way"},
+      {"random-prefix-len", &load.random_prefix_len, "Tokens that all prompts begin with", 0},
+      {"prefix-repetition-num-prefixes", &load.prefix_repetition_num_prefixes, "Distinct prefixes"},
+      {"prefix-repetition-prefix-len", &load.prefix_repetition_prefix_len, "Tokens in each prefix"},
+      {"prefix-repetition-suffix-len", &load.prefix_repetition_suffix_len, "Tokens after it"},
+      {"prefix-repetition-output-len", &load.prefix_repetition_output_len, "Tokens in each output"},
+      {"sharegpt-output-len", &load.sharegpt_output_len, "Tokens in each output; by default the recorded answer's"},
+      {"seed", &load.seed, "Of the prompts and their times", 0},
+      {"request-rate", &load.request_rate, "Requests a second; by default all at once"},
+      {"burstiness", &load.burstiness, "1 is a Poisson process; less is burstier, more is more even"},
+      {"max-concurrency", &load.max_concurrency, "The most requests that are open at once"},
+      {"num-warmups", &load.num_warmups, "Short requests to send first", 0},
+      {"timeout", &load.timeout, "Seconds of silence after which a request fails"},
+      {"ignore-eos", &load.ignore_eos, "Ask that outputs run to their full length"},
+      {"temperature", &load.temperature, "By default the server's"},
+      {"top-p", &load.top_p, "By default the server's"},
+      {"metric-percentiles", &load.metric_percentiles, "Which percentiles to report", 0, 100},
+      {"output-json", &load.output_json, "A file for the results"},
+  };
+}
+
 }  // namespace octavo

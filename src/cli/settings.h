@@ -8,6 +8,7 @@
 #include "cli/bench.h"
 #include "cli/option.h"
 #include "engine/options.h"
+#include "loadgen/options.h"
 #include "server/serve.h"
 
 namespace octavo {
@@ -17,5 +18,6 @@ std::vector<Option> options_of(ServerOptions& server);
 std::vector<Option> options_of(BenchOptions& bench);
 std::vector<Option> options_of(LatencyOptions& latency);
 std::vector<Option> options_of(ThroughputOptions& throughput);
+std::vector<Option> options_of(LoadOptions& load);
 
 }  // namespace octavo

@@ -63,7 +63,7 @@ uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64
 }  // namespace
 
 void check_options(const EngineOptions& options) {
-  // Any other plain name may be a plug-in's, which only looking for its library can tell.
+  // Any plain name may be a back end's, which only looking for its library can tell.
   if (options.device.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") != std::string::npos) {
     check_choice("device", options.device, {"auto", "cpu", "cuda"});
   }

@@ -46,6 +46,7 @@ const Tokenizer* Engine::tokenizer() const { return state_->tokenizer ? &*state_
 
 std::vector<Generation> Engine::submit(std::vector<Request> requests, const std::function<void(size_t)>& on_ready) {
   for (const Request& request : requests) state_->check(request);
+  check_total_size(requests);
 
   std::vector<Generation> generations;
   std::vector<Arrival> arrivals;

@@ -11,6 +11,7 @@ namespace {
 constexpr int kMaxChoices = 1 << 14;
 // Each choice keeps its own copy of the prompt and of the other lists.
 constexpr size_t kMaxCopiedEntries = 1 << 24;
+constexpr size_t kEntriesPerChoice = 256;  // What else it keeps, in the size of a token.
 constexpr size_t kMaxStopStrings = 256;
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
 
@@ -88,10 +89,15 @@ void check_request(const Request& request, const ModelInfo& model) {
   check_params(params, model);
   check_length(request, model.max_model_len);
   for (const TokenId token : request.prompt) check_token(token, "prompt", model);
+}
 
-  const size_t entries = request.prompt.size() + params.logit_bias.size() + params.stop_token_ids.size();
-  const size_t most = std::max<size_t>(1, kMaxCopiedEntries / entries);
-  require(static_cast<size_t>(params.n) <= most, "n", params.n, format("at most {} for a request of this size", most));
+void check_total_size(std::span<const Request> requests) {
+  size_t copied = 0;
+  for (const auto& [prompt, params, priority] : requests) {
+    copied +=
+        (params.n - 1) * (kEntriesPerChoice + prompt.size() + params.logit_bias.size() + params.stop_token_ids.size());
+    require(copied <= kMaxCopiedEntries, "n", params.n, "smaller for so many prompt tokens");
+  }
 }
 
 }  // namespace octavo

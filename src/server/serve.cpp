@@ -1,13 +1,12 @@
 #include "server/serve.h"
 
-#include <sys/resource.h>
-
 #include <csignal>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "net/system.h"
 #include "server/api.h"
 #include "server/http_server.h"
 
@@ -24,14 +23,6 @@ std::optional<std::string> read_template_source(const std::string& flag) {
   std::error_code ignored;
   const bool is_source = flag.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(flag, ignored);
   return is_source ? flag : read_text_file(flag);
-}
-
-// Each connection takes a descriptor, and the usual soft limit is only 1,024.
-void allow_many_connections() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace

@@ -3,10 +3,9 @@
 #include <dlfcn.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
-#include <string_view>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace octavo {
@@ -39,11 +38,11 @@ const OctavoBackend* load_table(const std::string& backend) {
 
 int thread_override() {
   constexpr int kMaxThreads = 4096;
-  const char* variable = std::getenv("OCTAVO_NUM_THREADS");
-  const std::string_view text = variable == nullptr ? "" : variable;
+  const std::string text = environment_variable({"OCTAVO_NUM_THREADS"});
   if (text.empty()) return 0;
+  const char* end = text.data() + text.size();
   int threads = 0;
-  if (std::from_chars(text.begin(), text.end(), threads).ptr != text.end() || threads < 1 || threads > kMaxThreads) {
+  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1 || threads > kMaxThreads) {
     throw InvalidArgument("OCTAVO_NUM_THREADS", "OCTAVO_NUM_THREADS must be from 1 to {}, not '{}'", kMaxThreads, text);
   }
   return threads;

@@ -3,7 +3,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/hub/url.h"
+#include "net/url.h"
 #include "checkpoint/pickle.h"
 #include "support/errors.h"
 #include "support/scratch.h"

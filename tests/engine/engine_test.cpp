@@ -166,6 +166,8 @@ TEST_F(TinyEngine, RefusesABatchWithABadRequestAndNamesItsField) {
       EXPECT_EQ(error.field(), field);
     }
   }
+  const std::vector<Request> many(10, {{1}, {.n = 10000}});
+  EXPECT_TRUE(throws<InvalidArgument>([&] { engine.submit(many); }, "n must be smaller"));
   EXPECT_EQ(engine.stats().steps, 0);
 }
 

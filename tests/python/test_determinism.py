@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from devices import require, serve_ids
 
 SMALL_LLAMA = {

@@ -8,7 +8,8 @@ from conftest import ROOT
 USES = {
     "base": [],
     "text": [],
-    "checkpoint": [],
+    "net": [],
+    "checkpoint": ["net"],
     "program": ["octavo", "checkpoint"],
     "models": ["program"],
     "step": ["octavo"],
@@ -17,7 +18,8 @@ USES = {
     "worker": ["models", "step"],
     "engine": ["schedule", "worker", "text"],
     "server": ["engine"],
-    "cli": ["server"],
+    "loadgen": ["text", "checkpoint"],
+    "cli": ["server", "loadgen"],
 }
 OURS = {*USES, "octavo", "common", *(path.name for path in (ROOT / "backends").iterdir() if path.is_dir())}
 

@@ -6,9 +6,10 @@ import shutil
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
+
 from conftest import ROOT
 from devices import DEVICES, require, serve_ids
-from safetensors.torch import load_file, save_file
 from tiny_models import ROTARY, VARIANTS, errors, make_model, pick, random_tokens, reference_logprobs, rope, score
 
 TOKENS = random_tokens(300)

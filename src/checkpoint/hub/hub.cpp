@@ -141,7 +141,7 @@ class Locator {
       held += local_.bytes_held(file);
     }
     local_.require_space(total - held);
-    Progress progress(std::move(label), held, total);
+    ProgressBar progress("downloading " + label, held, total, ProgressBar::Unit::kBytes);
     in_parallel(files.size(), [&](size_t i) { local_.fetch(remote_, commit, files[i], progress); });
   }
 

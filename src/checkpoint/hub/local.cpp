@@ -132,7 +132,7 @@ void LocalRepository::require_space(uint64_t bytes) const {
 }
 
 void LocalRepository::fetch(const RemoteRepository& remote, const std::string& commit, const RemoteFile& file,
-                            Progress& progress) const {
+                            ProgressBar& progress) const {
   const uint64_t held = bytes_held(file);
   const OutputFile lock(locks_ / (file.etag + ".lock"));
   lock.lock();
@@ -149,7 +149,7 @@ void LocalRepository::fetch(const RemoteRepository& remote, const std::string& c
 }
 
 void LocalRepository::download(const RemoteRepository& remote, const std::string& commit, const RemoteFile& file,
-                               Progress& progress) const {
+                               ProgressBar& progress) const {
   const OutputFile partial(partial_blob(file));
   const auto start_over = [&] {
     progress.add(-static_cast<int64_t>(std::min(partial.size(), file.size)));

@@ -11,7 +11,7 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/hub/progress.h"
+#include "base/progress_bar.h"
 #include "checkpoint/hub/remote.h"
 
 namespace octavo {
@@ -29,13 +29,13 @@ class LocalRepository {
   void require_space(uint64_t bytes) const;
   // Downloads what the blob lacks, and links it into the snapshot. Threads and processes may race.
   void fetch(const RemoteRepository& remote, const std::string& commit, const RemoteFile& file,
-             Progress& progress) const;
+             ProgressBar& progress) const;
 
  private:
   std::filesystem::path blob(const RemoteFile& file) const { return root_ / "blobs" / file.etag; }
   std::filesystem::path partial_blob(const RemoteFile& file) const { return blob(file) += ".incomplete"; }
   void download(const RemoteRepository& remote, const std::string& commit, const RemoteFile& file,
-                Progress& progress) const;
+                ProgressBar& progress) const;
 
   std::filesystem::path root_, locks_;
 };

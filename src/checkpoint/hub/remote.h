@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "checkpoint/hub/environment.h"
-#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/settings.h"
 #include "checkpoint/weight_files.h"
+#include "net/http.h"
 
 namespace octavo {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "checkpoint/hub/url.h"
+#include "net/url.h"
 
 namespace octavo {
 
@@ -26,7 +26,8 @@ class HttpExchange {
  public:
   using Headers = std::map<std::string, std::string>;
 
-  HttpExchange(const std::string& method, const Url& url, const Headers& headers, std::chrono::seconds timeout);
+  HttpExchange(const std::string& method, const Url& url, const Headers& headers, std::chrono::seconds timeout,
+               const std::string& body = "");
   ~HttpExchange();
 
   int status() const;

@@ -1,4 +1,4 @@
-#include "checkpoint/hub/url.h"
+#include "net/url.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,11 +1,11 @@
-#include "checkpoint/hub/http.h"
+#include "net/http.h"
 
 #define CPPHTTPLIB_OPENSSL_SUPPORT
 #include <httplib.h>
 
 #include <csignal>
 
-#include "checkpoint/hub/environment.h"
+#include "net/system.h"
 
 namespace octavo {
 namespace {
@@ -61,7 +61,7 @@ struct HttpExchange::Connection {
 };
 
 HttpExchange::HttpExchange(const std::string& method, const Url& url, const Headers& headers,
-                           std::chrono::seconds timeout)
+                           std::chrono::seconds timeout, const std::string& body)
     : connection_(std::make_unique<Connection>()) {
   connection_->route = url.origin();
   connection_->client = make_client(url);
@@ -84,7 +84,7 @@ HttpExchange::HttpExchange(const std::string& method, const Url& url, const Head
     }
   }
   // Unlike Get, this leaves the query as it is, and so keeps a signed URL valid.
-  connection_->stream = client.open_stream(method, target, {}, sent);
+  connection_->stream = client.open_stream(method, target, {}, sent, body);
   if (!connection_->stream.is_valid()) fail(connection_->stream.error, connection_->route);
 }
 
@@ -99,8 +99,9 @@ std::string HttpExchange::header(const std::string& name) const {
 std::string_view HttpExchange::read() {
   std::vector<char>& buffer = connection_->buffer;
   const ssize_t count = connection_->stream.read(buffer.data(), buffer.size());
-  if (count < 0 || connection_->stream.has_read_error())
-    throw TransientError("the connection to {} broke", connection_->route);
+  // A body of no stated length ends with its connection, which httplib takes for an error.
+  const bool ended_early = count == 0 && connection_->stream.has_read_error() && !header("Content-Length").empty();
+  if (count < 0 || ended_early) throw TransientError("the connection to {} broke", connection_->route);
   return {buffer.data(), static_cast<size_t>(count)};
 }
 
