@@ -7,7 +7,7 @@ DEPS := build/deps
 INSTALLER := $(DEPS)/installer/bin/python tools/deps.py
 CMAKE := $(DEPS)/build/bin/cmake
 
-.PHONY: build serve test lint format deps lock clean configure
+.PHONY: build serve test test-gpu lint format deps lock clean configure
 
 build: configure
 	$(CMAKE) --build build --target octavo
@@ -19,6 +19,10 @@ test: configure $(DEPS)/test.done
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
+
+test-gpu: configure $(DEPS)/test.done
+	$(CMAKE) --build build --target octavo conformance_test
+	tests/gpu_check.sh build $(DEPS)/test/bin/python $(ARGS)
 
 lint: configure $(DEPS)/lint.done
 	$(DEPS)/lint/bin/python tools/lint.py

@@ -1,0 +1,205 @@
+"""Measures the GPU figures of docs/performance.md, and the library floor beside them.
+
+Needs an 80 GB card, PyTorch for the floor, and 18 GB of temporary disk for the start-up times.
+It prints a table, and writes it with the throughput chart to --output.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import chart
+from octavo_process import Octavo, Server
+from shapes import LLAMA_8B, QWEN3_06B, weight_bytes, write_config, write_weights
+
+HERE = Path(__file__).resolve().parent
+GPU_MEMORY_UTILIZATION = 0.92
+
+
+class Row(NamedTuple):
+    work: str
+    measured: str
+    beside: str = ""
+
+
+@dataclass
+class Setup:
+    octavo: Octavo
+    llama: Path
+    qwen: Path
+    output: Path
+    card: str
+
+
+def query_gpu(field: str, *options: str) -> list[str]:
+    return ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader,nounits", *options]
+
+
+def time_steps(setup: Setup, model: Path, cases: list[tuple[int, int, int]], **options: object) -> list[Any]:
+    batches, inputs, outputs = (",".join(map(str, column)) for column in zip(*cases, strict=True))
+    options = {"num_iters": 3, "num_iters_warmup": 1, **options}
+    results = setup.octavo.bench_engine(
+        "latency", model, batch_size=batches, input_len=inputs, output_len=outputs, **options
+    )
+    return results if isinstance(results, list) else [results]
+
+
+def steps(setup: Setup) -> Iterator[Row]:
+    floor_file = setup.output / "floor.json"
+    subprocess.run([sys.executable, HERE / "gpu_ceilings.py", "--output-json", floor_file], check=True)
+    floors = json.loads(floor_file.read_text())
+
+    def row(label: str, seconds: float, note: str = "") -> Row:
+        ratio = seconds * 1e3 / floors[label]
+        return Row(
+            label.capitalize() + note, f"{seconds * 1e3:.2f} ms", f"{ratio:.3f} x the floor of {floors[label]:.2f} ms"
+        )
+
+    # The context grows while decoding, so each case is centred on its own. Outputs outlast the reading of the prompts.
+    decodes = [(1, 256, 64), (1, 32768, 32), (8, 1024, 64), (64, 1024, 64), (256, 1024, 112)]
+    cases = [(batch, context - output // 2, output) for batch, context, output in decodes]
+    results = time_steps(setup, setup.llama, [*cases, (1, 8192, 1)], num_iters=2)
+    for (batch, context, _), result in zip(decodes, results, strict=False):
+        yield row(f"decode batch {batch} context {context}", result["decode_step"])
+    [sampled] = time_steps(setup, setup.llama, [(1024, 152, 80)], top_p=0.9, num_iters=1)
+    yield row("decode batch 1024 context 192", sampled["decode_step"], ", top-p 0.9")
+    yield row("prefill 8192", results[-1]["time_to_first_token"])
+    [long] = time_steps(setup, setup.llama, [(1, 32768, 1)], num_iters=2)
+    yield row("prefill 32768", long["time_to_first_token"])
+    [small] = time_steps(setup, setup.qwen, [(1, 128, 256)])
+    yield Row("Qwen3-0.6B, decode batch 1 context 256", f"{small['decode_step'] * 1e3:.3f} ms")
+
+
+@contextmanager
+def watch_utilization() -> Iterator[list[int]]:
+    """Fills in the percentages of time in which a kernel ran, without the first and last second."""
+    samples: list[int] = []
+    with subprocess.Popen(query_gpu("utilization.gpu", "--loop-ms=100"), stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            yield samples
+        finally:
+            watcher.terminate()
+        samples += map(int, watcher.communicate()[0].split()[10:-10])
+
+
+def load(setup: Setup, server: Server, streams: int, input_len: int, output_len: int, rounds: int = 1) -> Any:
+    return setup.octavo.bench(
+        "serve",
+        base_url=server.url,
+        skip_tokenizer_init=True,
+        ignore_eos=True,
+        num_prompts=streams * rounds,
+        max_concurrency=streams,
+        random_input_len=input_len,
+        random_output_len=output_len,
+        seed=streams,
+    )
+
+
+def serving(setup: Setup) -> Iterator[Row]:
+    inside = setup.octavo.bench_engine("throughput", setup.llama, num_prompts=256, input_len=1000, output_len=1000)
+    with setup.octavo.serve(setup.llama, load_format="dummy") as server:
+        with watch_utilization() as busy:
+            rate = load(setup, server, 256, 1000, 1000)["output_throughput"]
+        share = rate / inside["output_tokens_per_second"]
+        beside = f"{share:.1%} of the in-process rate; the GPU idle {100 - statistics.mean(busy):.1f}% of the time"
+        yield Row("HTTP, 256 streams, 1,000 in, 1,000 out", f"{rate:,.0f} output tokens/s", beside)
+        rate = load(setup, server, 8, 20000, 2000)["output_throughput"]
+        yield Row("HTTP, 8 streams, 20,000 in, 2,000 out", f"{rate:,.0f} output tokens/s")
+
+
+def fairness(setup: Setup) -> Iterator[Row]:
+    def prompt(length: int) -> list[int]:
+        return random.choices(range(LLAMA_8B["vocab_size"]), k=length)
+
+    long_prompt_read = threading.Event()
+
+    def longest_wait(server: Server) -> float:
+        times = itertools.takewhile(lambda _: not long_prompt_read.is_set(), server.token_times(prompt(256), 10000))
+        return max(later - earlier for earlier, later in itertools.pairwise(times))
+
+    def first_token(server: Server, tokens: list[int]) -> float:
+        start = time.perf_counter()
+        return next(server.token_times(tokens, 1)) - start
+
+    with setup.octavo.serve(setup.llama, load_format="dummy") as server, ThreadPoolExecutor(9) as pool:
+        waits = [pool.submit(longest_wait, server) for _ in range(8)]
+        time.sleep(1)
+        long = pool.submit(first_token, server, prompt(100_000))
+        short = []
+        while not long.done():
+            short.append(first_token(server, prompt(64)))
+            time.sleep(0.5)
+        long_prompt_read.set()
+        beside = f"the prompt takes {long.result():.1f} s; a new 64-token one at most {max(short) * 1e3:.0f} ms"
+        longest = max(wait.result() for wait in waits)
+        yield Row("Longest wait of 8 streams while 100,000 tokens are read", f"{longest * 1e3:.0f} ms", beside)
+
+
+def startup(setup: Setup) -> Iterator[Row]:
+    for name, config, folder in (("Qwen3-0.6B", QWEN3_06B, setup.qwen), ("Llama-3.1-8B", LLAMA_8B, setup.llama)):
+        write_weights(config, folder)
+        start = time.perf_counter()
+        with setup.octavo.serve(folder) as server:
+            seconds = next(server.token_times([1, 2, 3], 1)) - start
+        yield Row(f"{name}, process start to first token", f"{seconds:.2f} s")
+        sizes = re.search(r"The cache has ([\d.]+) GiB", server.log)
+        assert sizes is not None
+        total = 2**20 * int(subprocess.check_output(query_gpu("memory.total")))
+        share = 2**30 * float(sizes[1]) / (GPU_MEMORY_UTILIZATION * total - weight_bytes(config))
+        yield Row(f"{name}, KV cache", f"{sizes[1]} GiB", f"{share:.1%} of what the weights leave of the budget")
+
+
+def curve(setup: Setup) -> Iterator[Row]:
+    points = []
+    with setup.octavo.serve(setup.llama, load_format="dummy") as server:
+        for streams in (1, 16, 64, 128, 256, 512):
+            result = load(setup, server, streams, 128, 256)
+            points.append(chart.Point(streams, result["median_tpot_ms"], result["output_throughput"]))
+    title = f"Llama-3.1-8B in BF16 on {setup.card}, over HTTP, 128 tokens in and 256 out"
+    (setup.output / "throughput.svg").write_text(chart.draw(title, points))
+    for point in (points[0], points[-1]):
+        work = f"HTTP, {point.streams} at once, 128 in, 256 out"
+        yield Row(work, f"{point.tokens_per_second:,.0f} output tokens/s", f"{point.ms_per_token:.2f} ms a token")
+
+
+SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [steps, serving, fairness, startup, curve]
+
+
+def main() -> None:
+    names = [section.__name__ for section in SECTIONS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", type=Path, default=HERE.parent / "build/bin/octavo")
+    parser.add_argument("--output", type=Path, default=HERE.parent / "build/bench")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    args = parser.parse_args()
+    args.output.mkdir(parents=True, exist_ok=True)
+
+    card = subprocess.check_output(query_gpu("name"), text=True).strip()
+    table = f"| Work on {card} | Measured | Beside it |\n| --- | --- | --- |\n"
+    with tempfile.TemporaryDirectory() as scratch:
+        models = write_config(LLAMA_8B, Path(scratch, "llama")), write_config(QWEN3_06B, Path(scratch, "qwen"))
+        setup = Setup(Octavo(args.program, "cuda"), *models, args.output, card)
+        for section in (section for section in SECTIONS if section.__name__ in args.only):
+            for row in section(setup):
+                table += f"| {' | '.join(row)} |\n"
+                (args.output / "table.md").write_text(table)
+    print(table)
+
+
+if __name__ == "__main__":
+    main()

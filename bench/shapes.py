@@ -1,0 +1,94 @@
+"""The shapes of the models that the GPU benchmarks run, and random checkpoints of them."""
+
+import json
+import math
+import struct
+from pathlib import Path
+from typing import Any
+
+Config = dict[str, Any]
+
+LLAMA_8B: Config = {
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000,
+    "rope_scaling": {
+        "rope_type": "llama3",
+        "factor": 8,
+        "low_freq_factor": 1,
+        "high_freq_factor": 4,
+        "original_max_position_embeddings": 8192,
+    },
+}
+QWEN3_06B: Config = {
+    "model_type": "qwen3",
+    "dtype": "bfloat16",
+    "vocab_size": 151936,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1000000,
+    "tie_word_embeddings": True,
+}
+
+
+def tensor_shapes(config: Config) -> dict[str, list[int]]:
+    hidden, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    layer = {
+        "input_layernorm": [hidden],
+        "self_attn.q_proj": [queries, hidden],
+        "self_attn.k_proj": [keys, hidden],
+        "self_attn.v_proj": [keys, hidden],
+        "self_attn.o_proj": [hidden, queries],
+        "post_attention_layernorm": [hidden],
+        "mlp.gate_proj": [inner, hidden],
+        "mlp.up_proj": [inner, hidden],
+        "mlp.down_proj": [hidden, inner],
+    }
+    if config["model_type"] == "qwen3":
+        layer |= {"self_attn.q_norm": [head], "self_attn.k_norm": [head]}
+    modules = {"model.embed_tokens": [config["vocab_size"], hidden], "model.norm": [hidden]}
+    for index in range(config["num_hidden_layers"]):
+        modules |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
+    if not config.get("tie_word_embeddings"):
+        modules["lm_head"] = [config["vocab_size"], hidden]
+    return {f"{name}.weight": shape for name, shape in modules.items()}
+
+
+def weight_bytes(config: Config) -> int:
+    return 2 * sum(map(math.prod, tensor_shapes(config).values()))
+
+
+def write_config(config: Config, folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_weights(config: Config, folder: Path) -> None:
+    """A real safetensors file, filled with one block of small numbers over and over."""
+    header, size = {}, 0
+    for name, shape in tensor_shapes(config).items():
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [size, size + 2 * math.prod(shape)]}
+        size += 2 * math.prod(shape)
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    block = memoryview(b"".join(struct.pack("<f", 0.03 * math.sin(i * i))[2:] for i in range(10007)) * 1000)
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        while size > 0:
+            size -= file.write(block[:size])
