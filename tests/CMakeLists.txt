@@ -16,6 +16,11 @@ add_dependencies(engine_test backends)
 
 octavo_test(cpu cpu_host)
 
+# The parts of the CUDA back end that need no CUDA.
+octavo_test(cuda)
+target_sources(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/backends/cuda/attention/schedule.cpp)
+target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/backends)
+
 add_subdirectory(conformance)
 
 # Small programs through which the Python tests reach a library. Each names what it links.

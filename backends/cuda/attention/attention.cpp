@@ -30,7 +30,8 @@ void require(bool condition, const std::string& need, double found) {
 
 void check_support(const OctavoProgram& program) {
   const int page_size = program.limits.page_size;
-  require(page_size > 0 && page_size % kBlockKeys == 0, "a page size (--block-size) that is a multiple of 16", page_size);
+  require(page_size > 0 && page_size % kBlockKeys == 0, "a page size (--block-size) that is a multiple of 16",
+          page_size);
   for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
     require(group.head_dim % 8 == 0 && group.head_dim <= 128, "a head size that is a multiple of 8 up to 128",
             group.head_dim);
@@ -60,7 +61,8 @@ class WorkList {
     std::swap(staging_[0], staging_[1]);  // The step in flight may not have read the other yet.
     Work* const staged = staging_[0].get();
     std::fill_n(std::ranges::copy(items_, staged).out, end_marks_, Work());
-    check(cudaMemcpyAsync(device_.get(), staged, (items_.size() + end_marks_) * sizeof(Work), cudaMemcpyHostToDevice, stream),
+    check(cudaMemcpyAsync(device_.get(), staged, (items_.size() + end_marks_) * sizeof(Work), cudaMemcpyHostToDevice,
+                          stream),
           "copy attention's work list");
   }
 
@@ -81,6 +83,12 @@ struct Workload {
   ScheduleShape shape;
   WorkList decode, prefill;
 };
+
+// Two blocks on a multiprocessor hide each other's pauses between tasks. With few tasks it matters more that no
+// multiprocessor gets two long ones.
+int decode_blocks_per_sm(const Gpu& gpu, const AttentionStep& step, const Layer& layer) {
+  return step.plan.fused && step.rows * layer.kv_heads <= gpu.sm_count ? 1 : most_decode_blocks_per_sm(gpu);
+}
 
 Rope make_rope(const RopeStoreCall& call) {
   return {.in = call.in,
@@ -135,7 +143,8 @@ struct Attention::State {
     const Workload& workload = workloads.at({problem.layer.heads, problem.layer.kv_heads});
     if (step.plan.decode) {
       problem.work = workload.decode.device();
-      launch_decode(queue, problem, rope, {partial_results.get(), arrivals.get()});
+      launch_decode(queue, problem, rope, {partial_results.get(), arrivals.get()},
+                    decode_blocks_per_sm(queue.gpu, step, problem.layer));
     }
     if (!step.plan.prefill) return;
     problem.work = workload.prefill.device();
@@ -169,8 +178,9 @@ Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std:
     const int kv_heads = state.groups[op->attention.cache.group].kv_heads;
     const int group = op->attention.heads / kv_heads;
     const auto own = static_cast<int>(std::min(most_partials(program.limits, group), room / kv_heads));
-    state.workloads.try_emplace({op->attention.heads, kv_heads}, program.limits,
-                                ScheduleShape{group, kv_heads, decode_blocks(gpu), gpu.sm_count, own});
+    state.workloads.try_emplace(
+        {op->attention.heads, kv_heads}, program.limits,
+        ScheduleShape{group, kv_heads, most_decode_blocks_per_sm(gpu) * gpu.sm_count, gpu.sm_count, own});
     partials = std::max(partials, static_cast<size_t>(own) * kv_heads);
   }
   if (state.workloads.empty()) return;
@@ -210,7 +220,8 @@ AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
 }
 
 void Attention::rope_store(const Queue& queue, const AttentionStep& step, const RopeStoreCall& call) const {
-  launch_rope_store(queue, state_->layer(step.batch, call.op.cache, call.op.heads), make_rope(call), call.out, step.rows);
+  launch_rope_store(queue, state_->layer(step.batch, call.op.cache, call.op.heads), make_rope(call), call.out,
+                    step.rows);
 }
 
 void Attention::attend(const Queue& queue, const AttentionStep& step, const AttentionCall& call) const {

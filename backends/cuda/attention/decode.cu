@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kReaders = kQuarters * kWarpSize;
 constexpr int kThreads = kReaders + kWarpSize;
-constexpr int kMostStages = 6;
+constexpr int kMostRingBytes = 128 << 10;
+constexpr int kMostStages = kMostRingBytes / tile_bytes(64);
 
 struct Parameters {
   Problem problem;
@@ -41,7 +42,9 @@ struct alignas(128) Exchange {
 
 __device__ void sync_readers() { sync_threads(1, kReaders); }
 
-__device__ int end_tile(const Task& task, int last_position) { return min(task.end_tile, last_position / kTileKeys + 1); }
+__device__ int end_tile(const Task& task, int last_position) {
+  return min(task.end_tile, last_position / kTileKeys + 1);
+}
 
 // Steps through the tiles of all of a block's tasks.
 template <int Width>
@@ -125,7 +128,8 @@ class Reader {
     const bool adds_token = parameters_.fused() && task_.first_tile < end && end * kTileKeys > last_position_;
     std::byte* const last_block = find_block<Width>(layer_, task_.slot, task_.kv_head, last_position_ / kBlockKeys);
     load_heads(share);
-    const uint4 new_chunk = *reinterpret_cast<const uint4*>(exchange_.heads + chunk_offset(Width, team() % 2, own_chunk()));
+    const uint4 new_chunk =
+        *reinterpret_cast<const uint4*>(exchange_.heads + chunk_offset(Width, team() % 2, own_chunk()));
 
     for (int tile = task_.first_tile; tile < end;) {
       for (const int stop = min(end, segment_end(tile)); tile < stop; ++tile) {
@@ -157,7 +161,9 @@ class Reader {
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int row(int half) { return 8 * half + lane() / 4; }
-  __device__ static std::byte* generic(uint32_t shared) { return static_cast<std::byte*>(__cvta_shared_to_generic(shared)); }
+  __device__ static std::byte* generic(uint32_t shared) {
+    return static_cast<std::byte*>(__cvta_shared_to_generic(shared));
+  }
 
   // Threads that share a head form a team.
   static constexpr int kTeams = kReaders / Share::kThreads;
@@ -167,7 +173,8 @@ class Reader {
   __device__ const T* find_head(int index) const {
     const int row = max(index - kFirstQuery, 0);
     if (!parameters_.fused()) return static_cast<const T*>(parameters_.problem.queries) + task_.offset(layer_, row);
-    const int head = index < kFirstQuery ? layer_.heads + index * layer_.kv_heads + task_.kv_head : task_.head(layer_, row);
+    const int head =
+        index < kFirstQuery ? layer_.heads + index * layer_.kv_heads + task_.kv_head : task_.head(layer_, row);
     const size_t first_head = task_.token(layer_, row) * (layer_.heads + 2 * layer_.kv_heads);
     return static_cast<const T*>(parameters_.rope.in) + (first_head + head) * layer_.head_dim;
   }
@@ -182,14 +189,17 @@ class Reader {
     for (int index = team(); index < count; index += kTeams) {
       const uint4 head = next;
       if (index + kTeams < count) next = share.load(find_head(index + kTeams));
-      const HeadKind kind = index == kNewKey ? HeadKind::kKey : index == kNewValue ? HeadKind::kValue : HeadKind::kQuery;
+      const HeadKind kind = index == kNewKey     ? HeadKind::kKey
+                            : index == kNewValue ? HeadKind::kValue
+                                                 : HeadKind::kQuery;
       share.store_in_block(exchange_.heads, index, share.transform(head, kind));
     }
     sync_readers();
     const int index = min(kFirstQuery + lane() % kDecodeRows, count - 1);
 #pragma unroll
     for (int step = 0; step < Width / 16; ++step) {
-      load_matrices(queries_[step], shared_address(exchange_.heads) + chunk_offset(Width, index, 2 * step + lane() / 16));
+      load_matrices(queries_[step],
+                    shared_address(exchange_.heads) + chunk_offset(Width, index, 2 * step + lane() / 16));
     }
   }
 
@@ -227,7 +237,8 @@ class Reader {
     uint32_t own[2][4];
     pack_weights<T>(own, scores);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) exchange_.weights[2 * warp() + i][lane()] = {own[i][0], own[i][1], own[i][2], own[i][3]};
+    for (int i = 0; i < 2; ++i)
+      exchange_.weights[2 * warp() + i][lane()] = {own[i][0], own[i][1], own[i][2], own[i][3]};
     scale_rows(sums_, factors);
     const Stage values = ring.next_full();
     sync_readers();
@@ -236,9 +247,11 @@ class Reader {
 #pragma unroll
     for (int block = 0; block < kTileBlocks; ++block) {
       const uint4 words = exchange_.weights[block][lane()];
-      weights[block][0] = words.x, weights[block][1] = words.y, weights[block][2] = words.z, weights[block][3] = words.w;
+      weights[block][0] = words.x, weights[block][1] = words.y, weights[block][2] = words.z,
+      weights[block][3] = words.w;
     }
-    add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks, last_position_ / kBlockKeys - tile * kTileBlocks);
+    add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks,
+                         last_position_ / kBlockKeys - tile * kTileBlocks);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto& sums = exchange_.sums[half];
@@ -292,7 +305,8 @@ class Reader {
         *reinterpret_cast<float4*>(out + output_element(warp() * kChunks + j)) = {
             totals_[j][2 * half], totals_[j][2 * half + 1], totals_[j + 1][2 * half], totals_[j + 1][2 * half + 1]};
       }
-      if (warp() == 0 && lane() % 4 == 0) *reinterpret_cast<float2*>(out + Width) = {masses_[half].max, masses_[half].sum};
+      if (warp() == 0 && lane() % 4 == 0)
+        *reinterpret_cast<float2*>(out + Width) = {masses_[half].max, masses_[half].sum};
     }
   }
 
@@ -335,7 +349,8 @@ class Reader {
           if (i % 4 == 0 && i >= left) break;
           const Fold fold = fold_mass(mass, {__shfl_sync(kAllLanes, own_mass.x, i, kPartsAtOnce),
                                              __shfl_sync(kAllLanes, own_mass.y, i, kPartsAtOnce)});
-          total = {fold(total.x, sums[i].x), fold(total.y, sums[i].y), fold(total.z, sums[i].z), fold(total.w, sums[i].w)};
+          total = {fold(total.x, sums[i].x), fold(total.y, sums[i].y), fold(total.z, sums[i].z),
+                   fold(total.w, sums[i].w)};
         }
       }
       if (row >= task_.row_count || element >= layer_.head_dim) continue;
@@ -374,20 +389,16 @@ __global__ void __launch_bounds__(kThreads, 2) decode(const __grid_constant__ Pa
   if (blockIdx.x == 0) await_earlier_kernels();
 }
 
-// Two blocks on a multiprocessor hide each other's pauses between tasks, if each has room for a tile's keys and values.
-int blocks_per_sm(const Gpu& gpu) { return gpu.shared_bytes >= 160 * 1024 ? 2 : 1; }
-
 }  // namespace
 
-int decode_blocks(const Gpu& gpu) { return blocks_per_sm(gpu) * gpu.sm_count; }
-
-void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials) {
+void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials,
+                   int blocks_per_sm) {
   constexpr int kReservedBytes = 1024;  // By the driver, for each block.
   constexpr int kFixedBytes = sizeof(Exchange);
   const int stage_bytes = tile_bytes(padded_width(problem.layer.head_dim));
-  const int room = queue.gpu.shared_bytes / blocks_per_sm(queue.gpu) - kReservedBytes - kFixedBytes;
-  const int stages = std::min(kMostStages, room / stage_bytes);
-  const LaunchShape shape = {dim3(decode_blocks(queue.gpu)), kThreads, kFixedBytes + stages * stage_bytes};
+  const int room = queue.gpu.shared_bytes / blocks_per_sm - kReservedBytes - kFixedBytes;
+  const int stages = std::min(room, kMostRingBytes) / stage_bytes;
+  const LaunchShape shape = {dim3(blocks_per_sm * queue.gpu.sm_count), kThreads, kFixedBytes + stages * stage_bytes};
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
     launch(queue, decode<T, Width::value>, shape, Parameters{problem, rope, partials, stages, queue.gpu.is_hopper()});
   });

@@ -67,11 +67,13 @@ struct Partials {
   uint32_t* arrivals;  // Likewise. Zero between kernels.
 };
 
-int decode_blocks(const Gpu& gpu);
+// How many decode blocks fit on a multiprocessor, each with room for a tile's keys and values.
+constexpr int most_decode_blocks_per_sm(const Gpu& gpu) { return gpu.shared_bytes >= 160 * 1024 ? 2 : 1; }
 
 // If `rope.in` is set, it takes the place of `problem.queries` and the kernel stores the new keys and values. Then each
 // span must be one token of at most kDecodeRows rows, and must read nothing that another span writes.
-void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials);
+void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials,
+                   int blocks_per_sm);
 
 // Both prefill kernels have a block for each multiprocessor. The portable one folds in global memory.
 inline constexpr int kFoldFloatsPerBlock = kPrefillRows * 128;

@@ -14,7 +14,9 @@ using Scores = float[kTileKeys / 8][4];
 using Weights = uint32_t[kTileBlocks][4];
 
 // Which of a task's rows this thread has a share of.
-__device__ inline int prefill_row(int half) { return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4; }
+__device__ inline int prefill_row(int half) {
+  return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4;
+}
 
 // This thread's share of a task's queries, as it is in memory. Nothing waits for the loads until it is used.
 template <typename T, int Width>
@@ -23,7 +25,8 @@ struct LoadedQueries {
   int positions[2];
   int last_position;
 
-  __device__ LoadedQueries(const Problem& problem, const Task& task) : last_position(task.last_position(problem.layer)) {
+  __device__ LoadedQueries(const Problem& problem, const Task& task)
+      : last_position(task.last_position(problem.layer)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       positions[half] = task.position(problem.layer, prefill_row(half));

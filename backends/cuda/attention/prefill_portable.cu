@@ -28,7 +28,9 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
     const int last_position = task.last_position(problem.layer);
-    const auto locate = [&](int tile) { return find_prefill_block<Width>(problem.layer, task, last_position, tile, warp); };
+    const auto locate = [&](int tile) {
+      return find_prefill_block<Width>(problem.layer, task, last_position, tile, warp);
+    };
     const std::byte* source = locate(0);
     Ring<Width>::copy_block(keys + own_block, source);
     const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));

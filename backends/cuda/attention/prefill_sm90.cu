@@ -56,7 +56,8 @@ __device__ void multiply(float (&sum)[N][4], const uint32_t (&a)[4], uint64_t b)
 // Describes keys or values laid out as `chunk_offset` says. Descriptors count in chunks.
 template <int Width>
 __device__ uint64_t describe(uint32_t tile, int key, int chunk) {
-  constexpr uint64_t kSwizzle128 = 1, kNext8Keys = chunk_offset(Width, 8, 0) / 16, kNext8Chunks = chunk_offset(Width, 0, 8) / 16;
+  constexpr uint64_t kSwizzle128 = 1, kNext8Keys = chunk_offset(Width, 8, 0) / 16,
+                     kNext8Chunks = chunk_offset(Width, 0, 8) / 16;
   const uint32_t low = (kNext8Chunks << 16 | tile / 16 % (1 << 14)) + chunk_offset(Width, key, chunk) / 16;
   return kSwizzle128 << 62 | kNext8Keys << 32 | low;
 }
@@ -99,7 +100,9 @@ class Turn {
     if (group_ == 0) take();
   }
   __device__ void take() const { sync_threads(1 + group_, kPrefillThreads); }
-  __device__ void pass() const { asm volatile("bar.arrive %0, %1;" ::"r"(2 - group_), "n"(kPrefillThreads) : "memory"); }
+  __device__ void pass() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(2 - group_), "n"(kPrefillThreads) : "memory");
+  }
 
  private:
   int group_;
@@ -212,7 +215,8 @@ __global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ P
 
 void launch_prefill_sm90(const Queue& queue, const Problem& problem) {
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem);
+    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)},
+           problem);
   });
 }
 

@@ -18,7 +18,8 @@ class Ring {
     uint32_t tile, full, empty;
   };
 
-  __device__ Ring(uint32_t tiles, uint32_t barriers, int stages) : tiles_(tiles), barriers_(barriers), stages_(stages) {}
+  __device__ Ring(uint32_t tiles, uint32_t barriers, int stages)
+      : tiles_(tiles), barriers_(barriers), stages_(stages) {}
 
   // For the whole block to call.
   __device__ void initialize(int filling_threads, int releasing_threads) const {

@@ -63,7 +63,8 @@ class HeadShare {
   __device__ void store_in_block(std::byte* block, int key, uint4 share) const {
     const uint32_t words[] = {share.x, share.y, share.z, share.w};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(block + pair_offset(Width, key, elements_[i] / 2)) = words[i];
+    for (int i = 0; i < 4; ++i)
+      *reinterpret_cast<uint32_t*>(block + pair_offset(Width, key, elements_[i] / 2)) = words[i];
   }
 
   // Zeroes this thread's part of a key's place in a block.

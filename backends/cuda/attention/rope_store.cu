@@ -50,7 +50,9 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < kHeadsInFlight; ++i) {
       const int head = first + i * kHeadsAtOnce;
       if (head >= head_count) break;
-      const HeadKind kind = head < layer.heads ? HeadKind::kQuery : head < first_value ? HeadKind::kKey : HeadKind::kValue;
+      const HeadKind kind = head < layer.heads   ? HeadKind::kQuery
+                            : head < first_value ? HeadKind::kKey
+                                                 : HeadKind::kValue;
       const uint4 result = share.transform(loaded[i], kind);
       if (kind == HeadKind::kQuery) {
         share.store(out + head * layer.head_dim, result);

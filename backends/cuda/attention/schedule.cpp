@@ -4,8 +4,6 @@
 #include <limits>
 #include <tuple>
 
-#include "cuda/support/runtime.h"
-
 namespace octavo::cuda::attention {
 namespace {
 
@@ -17,7 +15,7 @@ constexpr int kFoldTiles = 2;
 // A second launch takes about as long as this many.
 constexpr int kLaunchTiles = 8;
 
-// Packed rows of one span, and at least how many tiles the last of them reads.
+// Packed rows of one span, and at most how many tiles the last of them reads.
 struct Rows {
   int slot, first, count, tiles;
 };
@@ -27,7 +25,7 @@ struct CostedWork {
   int tiles;
 };
 
-int tiles_of(int keys) { return ceil_div(keys, kTileKeys); }
+int tiles_of(int keys) { return (keys - 1) / kTileKeys + 1; }
 
 // Cuts a span into runs of at most `limit` packed rows.
 void cut(const OctavoSpan& span, int first_token, int group, int limit, std::vector<Rows>& out) {
@@ -51,7 +49,7 @@ int64_t longest_prefill(std::span<const OctavoSpan> spans, const ScheduleShape& 
   int64_t tiles = 0;
   for (const OctavoSpan& span : spans) {
     const int rows = span.token_count * shape.group;
-    if (rows > kDecodeRows) tiles += int64_t{ceil_div(rows, kPrefillRows)} * tiles_of(span.length_bound);
+    if (rows > kDecodeRows) tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span.length_bound);
   }
   return std::max<int64_t>(kLaunchTiles, 8 * tiles * shape.kv_heads / shape.prefill_blocks);
 }

@@ -145,9 +145,7 @@ __device__ inline Fold fold_mass(Mass& total, Mass segment) {
 template <typename T>
 class Normalizer {
  public:
-  __device__ explicit Normalizer(Mass total) {
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse_) : "f"(total.sum));
-  }
+  __device__ explicit Normalizer(Mass total) { asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse_) : "f"(total.sum)); }
 
   // Adding 0 drops the sign of a zero, the one thing that masked keys can change.
   __device__ uint32_t operator()(float first, float second) const {

@@ -1,0 +1,129 @@
+// How attention divides its work, which needs no GPU to check.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "cuda/attention/schedule.h"
+
+namespace octavo::cuda::attention {
+namespace {
+
+constexpr OctavoLimits kLimits = {.slots = 1024, .tokens = 8192, .positions = 300'000};
+constexpr ScheduleShape kLlama = {
+    .group = 4, .kv_heads = 8, .decode_blocks = 264, .prefill_blocks = 132, .partials = 15'000};
+
+Schedule schedule_of(int spans, int tokens, int length) {
+  std::vector<OctavoSpan> all(spans);
+  for (int slot = 0; slot < spans; ++slot) all[slot] = {slot, tokens, 1, length};
+  return make_schedule(all, kLlama);
+}
+
+std::vector<OctavoSpan> random_spans(std::mt19937& random) {
+  const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
+  const auto any_scale = [&](int most) { return up_to(std::max(1, most >> (up_to(12) - 1))); };
+  std::vector<OctavoSpan> spans;
+  const int count = any_scale(kLimits.slots);
+  for (int slot = 0, left = kLimits.tokens; slot < count && left > 0; ++slot) {
+    const int tokens = up_to(4) == 1 ? any_scale(left) : 1;
+    spans.push_back({slot, tokens, 1, tokens + any_scale(kLimits.positions - tokens) - 1});
+    left -= tokens;
+  }
+  return spans;
+}
+
+// The parts of one run of rows must tile its keys from the left, each after the first with exactly one segment.
+void expect_foldable(std::vector<Work> parts, int keys) {
+  std::ranges::sort(parts, {}, &Work::part);
+  int tile = 0;
+  for (int part = 0; part < std::ssize(parts); ++part) {
+    Work expected = parts[0];
+    expected.part = part;
+    expected.part_count = static_cast<int>(parts.size());
+    expected.first_tile = tile;
+    if (part > 0) expected.end_tile = segment_end(tile);
+    EXPECT_EQ(parts[part], expected);
+    tile = expected.end_tile;
+  }
+  EXPECT_GE(int64_t{tile} * kTileKeys, keys);
+  if (parts.size() == 1) return;
+  int boundary = 0;
+  while (boundary < parts[0].end_tile) boundary = segment_end(boundary);
+  EXPECT_EQ(boundary, parts[0].end_tile);
+}
+
+void expect_complete(const std::vector<OctavoSpan>& spans, const ScheduleShape& shape) {
+  const Schedule schedule = make_schedule(spans, shape);
+  std::map<int, std::vector<Work>> runs;  // By first row.
+  for (const auto& [list, most_rows] : {std::pair{&schedule.decode, kDecodeRows}, {&schedule.prefill, kPrefillRows}}) {
+    EXPECT_LE(list->size(), most_work(kLimits, shape));
+    for (const Work& work : *list) {
+      EXPECT_LE(work.row_count, most_rows);
+      EXPECT_TRUE(list == &schedule.decode || work.part_count == 1);
+      runs[work.first_row].push_back(work);
+    }
+  }
+  int row = 0;
+  int free_partial = 0;
+  for (const OctavoSpan& span : spans) {
+    for (const int end = row + span.token_count * shape.group; row < end;) {
+      ASSERT_TRUE(runs.contains(row));
+      const std::vector<Work> parts = runs.extract(row).mapped();
+      const Work& work = parts[0];
+      ASSERT_GT(work.row_count, 0);
+      row += work.row_count;
+      ASSERT_LE(row, end);
+      EXPECT_EQ(work.slot, span.slot);
+      expect_foldable(parts, span.length_bound - (end - row) / shape.group);
+      if (work.part_count == 1) continue;
+      EXPECT_GE(work.first_partial, free_partial);
+      free_partial = work.first_partial + work.part_count * work.row_count;
+    }
+  }
+  EXPECT_TRUE(runs.empty());
+  EXPECT_LE(free_partial, shape.partials);
+}
+
+TEST(AttentionSchedule, CoversEveryRowAndKeyOnceWithinItsWorkspace) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  for (const int group : {1, 3, 4, 7, 16, 20}) {
+    for (const int partials : {0, 100, 15'000}) {
+      ScheduleShape shape = kLlama;
+      shape.group = group;
+      shape.partials = partials;
+      for (int trial = 0; trial < 20; ++trial) expect_complete(random_spans(random), shape);
+    }
+  }
+}
+
+TEST(AttentionSchedule, DividesKeysOnlyWhereBlocksWouldBeIdle) {
+  EXPECT_EQ(schedule_of(1, 1, 300).decode.size(), 1);
+  EXPECT_EQ(schedule_of(1, 1, 32'768).decode.size(), 8 + 12 + 8);
+  EXPECT_EQ(schedule_of(256, 1, 32'768).decode.size(), 256);
+}
+
+TEST(AttentionSchedule, GivesFewRowsWithALongContextToTheDecodeKernel) {
+  EXPECT_TRUE(schedule_of(1, 32, 100'000).prefill.empty());
+  EXPECT_TRUE(schedule_of(1, 32, 32).decode.empty());
+  EXPECT_TRUE(schedule_of(1, 1000, 100'000).decode.empty());
+}
+
+TEST(AttentionLayout, GivesEachPairOfATileAPlaceOfItsOwn) {
+  for (const int width : {64, 128}) {
+    std::vector<int> uses(tile_bytes(width) / 4);
+    for (int key = 0; key < kTileKeys; ++key) {
+      for (int pair = 0; pair < width / 2; ++pair) {
+        const unsigned offset = pair_offset(width, key, pair);
+        ASSERT_EQ(offset / block_bytes(width), key / kBlockKeys);
+        ++uses[offset / 4];
+      }
+    }
+    EXPECT_EQ(std::ranges::count(uses, 1), uses.size());
+  }
+}
+
+}  // namespace
+}  // namespace octavo::cuda::attention
