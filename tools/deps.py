@@ -33,7 +33,7 @@ def lock_path(environment: str) -> Path:
 async def resolve(environment: str) -> list[RepoDataRecord]:
     """The newest packages that satisfy the list, for a machine without a GPU."""
     machine = [package for package in VirtualPackage.detect() if "cuda" not in str(package).lower()]
-    return await solve([CHANNEL], entries(DEPS / f"{environment}.txt"), virtual_packages=machine)
+    return list(await solve([CHANNEL], entries(DEPS / f"{environment}.txt"), virtual_packages=machine))
 
 
 def to_lock_line(record: RepoDataRecord) -> str:

@@ -26,7 +26,8 @@ void require_success(HttpExchange& exchange, const Url& url) {
 bool carries_output(const Json& choice) {
   const auto has = [](const Json& object, const char* key) {
     const auto found = object.find(key);
-    return found != object.end() && !found->is_null() && *found != "";
+    return found != object.end() && !found->is_null() &&
+           !(found->is_string() && found->get_ref<const std::string&>().empty());
   };
   if (const auto delta = choice.find("delta"); delta != choice.end()) {
     if (has(*delta, "content") || has(*delta, "reasoning") || has(*delta, "reasoning_content")) return true;

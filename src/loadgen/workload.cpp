@@ -118,7 +118,7 @@ std::vector<Prompt> sharegpt_prompts(const LoadOptions& options, Random& random)
     throw LoadError("{}: no conversation opens with {} to {} tokens and stays within {} with its answer",
                     options.dataset_path, kShortest, kLongestInput, kLongestExchange);
   }
-  for (size_t i = 0; std::ssize(prompts) < options.num_prompts; ++i) prompts.push_back(Prompt(prompts[i]));
+  for (size_t i = 0; std::ssize(prompts) < options.num_prompts; ++i) prompts.push_back(prompts[i]);
   return prompts;
 }
 

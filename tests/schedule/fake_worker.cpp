@@ -13,7 +13,7 @@ uint64_t mix(uint64_t state, uint64_t value) { return scramble(state * 31 + valu
 // The row's token, and the rest of its run if it is part of an image.
 uint64_t hash_visible_tokens(std::span<const TokenId> tokens, size_t row) {
   uint64_t hash = mix(0, tokens[row]);
-  while (tokens[row] >= kFirstImageToken && ++row < tokens.size() && tokens[row] >= kFirstImageToken) {
+  for (; row < tokens.size() && tokens[row] >= kFirstImageToken; ++row) {
     hash = mix(hash, tokens[row]);
   }
   return hash;

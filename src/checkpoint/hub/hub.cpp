@@ -125,7 +125,7 @@ class Locator {
     return snapshot;
   }
 
-  void fetch(const std::string& commit, const FileNames& names, std::string label) const {
+  void fetch(const std::string& commit, const FileNames& names, const std::string& label) const {
     std::vector<RemoteFile> files;
     for (const std::string& name : names) {
       if (!fs::exists(local_.snapshot(commit) / name)) files.push_back({.name = name});

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path home_folder() {
-  const std::string home = environment_variable({"HOME"});
+  std::string home = environment_variable({"HOME"});
   if (!home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user != nullptr ? user->pw_dir : ".";

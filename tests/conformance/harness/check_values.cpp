@@ -24,7 +24,8 @@ class Tally {
     if (bad == 0) return;
     bad_numbers_ += bad;
     // The first few, and then ever fewer, to show how far the fault reaches.
-    if (++bad_rows_ <= 3 || std::has_single_bit(bad_rows_)) lines_ += format("  {}: {} bad:{}\n", where, bad, examples);
+    ++bad_rows_;
+    if (bad_rows_ <= 3 || std::has_single_bit(bad_rows_)) lines_ += format("  {}: {} bad:{}\n", where, bad, examples);
   }
 
   std::string report(const Program& program, int value) const {
