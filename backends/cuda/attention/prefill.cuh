@@ -138,11 +138,19 @@ class PrefillRows {
   Fold folds_[2] = {};
 };
 
-// Block `index` of a tile. The last block that exists stands in for those after it, whose keys are all masked.
+// Finds block `index` of each of a task's tiles. The last block that exists stands in for those after it, whose keys
+// are all masked.
 template <int Width>
-__device__ inline const std::byte* find_prefill_block(const Layer& layer, const Task& task, int last_position, int tile,
-                                                      int index) {
-  return find_block<Width>(layer, task.slot, task.kv_head, min(tile * kTileBlocks + index, last_position / kBlockKeys));
-}
+struct BlockFinder {
+  const Layer& layer;
+  const Task& task;
+  unsigned index;
+  int last_position = task.last_position(layer);
+
+  __device__ const std::byte* operator()(int tile) const {
+    const int block = tile * kTileBlocks + index;
+    return find_block<Width>(layer, task.slot, task.kv_head, min(block, last_position / kBlockKeys));
+  }
+};
 
 }  // namespace octavo::cuda::attention

@@ -20,17 +20,14 @@ template <typename T, int Width>
 __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_constant__ Problem problem, float4* folds) {
   extern __shared__ __align__(128) std::byte shared[];
   const uint32_t keys = shared_address(shared), values = keys + tile_bytes(Width);
-  const int warp = threadIdx.x / kWarpSize, own_block = warp * block_bytes(Width);
+  const int own_block = threadIdx.x / kWarpSize * block_bytes(Width);
   admit_next_kernel();
   await_earlier_kernels();
 
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const int last_position = task.last_position(problem.layer);
-    const auto locate = [&](int tile) {
-      return find_prefill_block<Width>(problem.layer, task, last_position, tile, warp);
-    };
+    const BlockFinder<Width> locate = {problem.layer, task, threadIdx.x / kWarpSize};
     const std::byte* source = locate(0);
     Ring<Width>::copy_block(keys + own_block, source);
     const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));

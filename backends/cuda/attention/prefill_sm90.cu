@@ -118,13 +118,10 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const int last_position = task.last_position(problem.layer);
-    const auto locate = [&](int tile) {
-      return find_prefill_block<Width>(problem.layer, task, last_position, tile, threadIdx.x % kTileBlocks);
-    };
+    const BlockFinder<Width> locate = {problem.layer, task, threadIdx.x % kTileBlocks};
     const std::byte* previous = locate(0);
     fill(previous);
-    for (int tile = 1; tile * kTileKeys <= last_position; ++tile) {
+    for (int tile = 1; tile * kTileKeys <= locate.last_position; ++tile) {
       const std::byte* const source = locate(tile);
       fill(source);
       fill(previous + block_bytes(Width));
