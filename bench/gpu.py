@@ -159,7 +159,8 @@ def startup(setup: Setup) -> Iterator[Row]:
         yield Row(f"{name}, process start to first token", f"{seconds:.2f} s")
         sizes = re.search(r"The cache has ([\d.]+) GiB", server.log)
         assert sizes is not None
-        total = 2**20 * int(subprocess.check_output(query_gpu("memory.total")))
+        installed, reserved = map(int, subprocess.check_output(query_gpu("memory.total,memory.reserved")).split(b","))
+        total = 2**20 * (installed - reserved)  # As CUDA reports it.
         share = 2**30 * float(sizes[1]) / (GPU_MEMORY_UTILIZATION * total - weight_bytes(config))
         yield Row(f"{name}, KV cache", f"{sizes[1]} GiB", f"{share:.1%} of what the weights leave of the budget")
 

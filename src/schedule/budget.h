@@ -18,9 +18,10 @@ struct Budget {
 
   // Where the longest affordable span from `begin` ends.
   int reach(int begin) const {
+    constexpr double kRoundingSlack = 1e-6;
     const double from = attention_parity + begin;
     const double count = std::sqrt(from * from + 2 * attention_parity * std::max(work, 0.0)) - from;
-    return begin + static_cast<int>(std::min<double>(count, tokens));
+    return begin + static_cast<int>(std::min<double>(count + kRoundingSlack, tokens));
   }
 
   Budget half() const { return {tokens / 2, outputs / 2, work / 2, attention_parity}; }

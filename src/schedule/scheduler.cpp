@@ -14,6 +14,10 @@ constexpr double kWorkOtherwise = 2;
 constexpr int kLookahead = 32;
 // Long chunks end at multiples of this, where kernels' tiles do.
 constexpr int kChunkAlignment = 128;
+// Shares of the token limit. However deep into its prompt, the first reader may have the larger,
+// since smaller chunks leave a device half idle. What would buy less than the smaller goes unspent.
+constexpr double kSmallestChunk = 1.0 / 16;
+constexpr double kSmallestRemainder = 1.0 / 64;
 
 }  // namespace
 
@@ -87,6 +91,14 @@ void Scheduler::extend_streams(Draft& draft) {
     next = running_.upper_bound(rank);  // Extending may have preempted it, or those after it.
   }
   draft.budget.work = (has_streams ? kWorkWhileStreaming : kWorkOtherwise) * options_.step_tokens;
+  if (!draft.readers.empty()) {
+    const double least = work_of_share(draft.readers.front()->sequence, kSmallestChunk, draft.budget);
+    draft.budget.work = std::max(draft.budget.work, least);
+  }
+}
+
+double Scheduler::work_of_share(const Sequence& sequence, double share, const Budget& budget) const {
+  return budget.work_of(sequence.scheduled(), sequence.scheduled() + static_cast<int>(share * options_.step_tokens));
 }
 
 // Prompts that are read in order would wait for a long one. So while the rest of this step cannot
@@ -135,7 +147,7 @@ int Scheduler::span_end(const Sequence& sequence, int begin, const Budget& budge
   if (budget.work <= 0) return begin;
   int end = budget.reach(begin);
   if (options_.span_tokens > 0) end = std::min(end, begin + options_.span_tokens);
-  if (end < sequence.wanted() && end - begin >= 4 * kChunkAlignment) end -= end % kChunkAlignment;
+  if (end < sequence.wanted() && end - begin > 4 * kChunkAlignment) end -= end % kChunkAlignment;
   // The limits on work and on one sequence's share yield to the least that can be done.
   end = std::min(std::max(end, sequence.first_cut(begin)), begin + budget.tokens);
   return sequence.last_cut(end, budget.outputs);
@@ -147,6 +159,7 @@ void Scheduler::extend(Entry& entry, int end, Draft& draft) {
     if (!preempt_for(entry, end)) return;
   }
   KvCache::announce(entry.lease, entry.slot, draft.step.page_updates);
+  const bool is_partial = end < entry.sequence.wanted();
   const OctavoSpan span = entry.sequence.advance(entry.slot, end, draft.step);
   // Spans run in order, so whoever is admitted next, even to this step, may count on these pages.
   if (span.token_count > 1) cache_.publish(entry.lease, entry.sequence.hashes(), end);
@@ -155,6 +168,9 @@ void Scheduler::extend(Entry& entry, int end, Draft& draft) {
   draft.budget.tokens -= span.token_count;
   draft.budget.outputs -= span.output_count;
   draft.budget.work -= draft.budget.work_of(end - span.token_count, end);
+  if (is_partial && draft.budget.work < work_of_share(entry.sequence, kSmallestRemainder, draft.budget)) {
+    draft.budget.work = 0;
+  }
 }
 
 Scheduler::Admitted Scheduler::admit(Entry& entry, Draft& draft, const Budget* whole_within) {

@@ -75,6 +75,7 @@ class Scheduler {
   void extend_readers(Draft& draft);
   void admit_in_order(Draft& draft);
 
+  double work_of_share(const Sequence& sequence, double share, const Budget& budget) const;
   int span_end(const Sequence& sequence, int begin, const Budget& budget) const;
   void extend(Entry& entry, int end, Draft& draft);
   Admitted admit(Entry& entry, Draft& draft, const Budget* whole_within = nullptr);

@@ -274,6 +274,15 @@ TEST(Scheduler, ShrinksChunksWithTheirAttentionCostWhileOthersStream) {
   }
 }
 
+TEST(Scheduler, ChunksStopShrinkingAtASixteenthOfAStep) {
+  SchedulerOptions options = roomy();
+  options.attention_parity = 1;
+  Rig rig(options);
+  rig.scheduler.add(make_job(0, 400, 1));
+  rig.drain();
+  EXPECT_LE(rig.steps.size(), 400 / 4);
+}
+
 TEST(Scheduler, LimitsOneSequencesShareOfAStep) {
   SchedulerOptions options = roomy();
   options.span_tokens = 10;
