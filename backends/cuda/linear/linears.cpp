@@ -30,19 +30,26 @@ int estimate_time(const Gpu& gpu, const Product& product, const HopperTile& tile
   return std::max(reading_memory, count_rounds(gpu, product, tile) * std::max(receiving, multiplying));
 }
 
-}  // namespace
+// Pairs spare the L2 cache, and so the power budget, on long runs. An odd number of row tiles gets an idle one more.
+bool gains_by_pairs(const Gpu& gpu, const Product& product, const HopperTile& tile) {
+  Product evened = product;
+  evened.rows = round_up(product.rows, 2 * tile.rows);
+  const int rounds = count_rounds(gpu, product, tile);
+  const bool long_run = tile.stage_slices == 1 && product.depth >= 2048 && rounds > 1;
+  return long_run && count_rounds(gpu, evened, tile) <= rounds + rounds / 32;
+}
 
 HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product) {
-  // Of tiles that keep up with the memory, the smallest spreads the work most evenly, until the pauses between them
-  // tell.
+  // Of tiles that keep up with the memory, the smallest spreads the work most evenly. But each round ends in a pause.
   const auto* tile = std::ranges::min_element(kHopperTiles, {}, [&](const HopperTile& candidate) {
     return std::pair(estimate_time(gpu, product, candidate), count_rounds(gpu, product, candidate) > kManyRounds);
   });
-  const bool long_run = product.depth >= 2048 && count_rounds(gpu, product, *tile) > 1;
   return {.tile = static_cast<int>(tile - kHopperTiles.data()),
           .shared_bytes = gpu.shared_bytes - kSpareSharedBytes,
-          .paired = tile->stage_slices == 1 && long_run && ceil_div(product.rows, tile->rows) % 2 == 0};
+          .paired = gains_by_pairs(gpu, product, *tile)};
 }
+
+}  // namespace
 
 bool Linears::fuses_gate(const Gpu& gpu, Product product) {
   product.epilogue = Epilogue::kSiluGate;
@@ -54,8 +61,8 @@ void Linears::check_cublas(const Queue& queue, std::span<const Product> products
     if (runs_on_hopper(queue.gpu, product) || int64_t{product.columns} * product.depth < kSmallestForCublas) continue;
     if (cublas_ == nullptr) cublas_ = Cublas::open();
     if (cublas_ == nullptr) return;
-    if (!algorithms_.contains(shape_of(product)))
-      algorithms_[shape_of(product)] = find_exact_algorithms(queue, product);
+    const Shape shape = shape_of(product);
+    if (!algorithms_.contains(shape)) algorithms_[shape] = find_exact_algorithms(queue, product);
   }
 }
 

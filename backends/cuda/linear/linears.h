@@ -10,8 +10,6 @@
 
 namespace octavo::cuda {
 
-HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product);
-
 // Chooses the kernel for each product. On Hopper that is always one of ours: they match cuBLASLt's speed there, fuse
 // the gate, and spare the start the best part of a second. Elsewhere it is cuBLASLt's, where that gives our bits.
 class Linears {

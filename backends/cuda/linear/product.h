@@ -17,7 +17,7 @@ enum class Epilogue {
   kSiluGate,  // Rounds, and then does what a gated SiLU op would: `out` has half the columns.
 };
 
-inline constexpr int kReadableRows = 128;
+inline constexpr int kReadableRows = 256;
 
 // out (rows x columns) = in (rows x depth) * transpose(weight (columns x depth)) + bias.
 struct Product {

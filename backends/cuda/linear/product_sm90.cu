@@ -339,8 +339,8 @@ void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& 
   const int weight_box_rows = Shape::kColumns / std::max(parts, cluster);
   // The copy engine reads rows that are there much faster than it makes up zeros for rows that are not.
   const int in_box_rows = std::min(Shape::kRows, round_up(product.rows, 8));
-  const int readable_rows = round_up(product.rows, in_box_rows);
-  static_assert(kReadableRows % Shape::kRows == 0);
+  const int readable_rows = round_up(product.rows, in_box_rows * cluster);
+  static_assert(kReadableRows % (2 * Shape::kRows) == 0);
   const int stage_bytes = Shape::kSlices * (in_box_rows + Shape::kColumns) * kRowBytes;
   static_assert(Shape::kSlices * Shape::kColumns >= Shape::kRows, "reads past the input must stay in the stage");
 

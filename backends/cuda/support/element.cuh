@@ -35,12 +35,6 @@ __device__ inline T from_float(float x) {
   }
 }
 
-// What `x` would be after a store as T and a load.
-template <typename T>
-__device__ inline float rounded(float x) {
-  return to_float(from_float<T>(x));
-}
-
 // Two elements in a word, the first in the low half.
 template <typename T>
 __device__ inline uint32_t pack(float first, float second) {

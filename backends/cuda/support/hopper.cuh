@@ -55,17 +55,6 @@ __device__ inline void copy_bulk(uint32_t target, const void* source, int bytes,
       : "memory");
 }
 
-// One box of a map from `matrix_map`, which is a __grid_constant__ parameter. The whole box counts towards the
-// barrier's bytes, even where it lies outside the matrix.
-__device__ inline void copy_box(uint32_t target, const CUtensorMap& map, int row, int column, uint32_t barrier,
-                                Eviction eviction = Eviction::kNormal) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(static_cast<uint64_t>(eviction))
-      : "memory");
-}
-
 __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -89,7 +78,7 @@ __device__ inline void pin_registers(float (&values)[Count]) {
   for (float& value : values) asm volatile("" : "+f"(value)::"memory");
 }
 
-// Describes a tile of 128-byte rows as `copy_box` lays it out, from a multiple of 1,024, with K along the rows.
+// Describes a tile of 128-byte rows as a `tensor_map` lays it out, from a multiple of 1,024, with K along the rows.
 // Adding 2 moves it on by 16 elements.
 __device__ inline uint64_t swizzled_tile(uint32_t address) {
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62, kEightRows = uint64_t{1024 >> 4} << 32, kUnusedStride = 1 << 16;

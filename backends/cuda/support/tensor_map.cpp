@@ -33,8 +33,4 @@ CUtensorMap tensor_map(const void* data, std::span<const uint64_t> extents, std:
   return map;
 }
 
-CUtensorMap matrix_map(const void* data, uint64_t rows, uint64_t columns, uint32_t box_rows) {
-  return tensor_map(data, std::array{columns, rows}, std::array{columns * 2}, std::array{64U, box_rows});
-}
-
 }  // namespace octavo::cuda

@@ -15,7 +15,4 @@ namespace octavo::cuda {
 CUtensorMap tensor_map(const void* data, std::span<const uint64_t> extents, std::span<const uint64_t> stride_bytes,
                        std::span<const uint32_t> box);
 
-// A row-major matrix without padding, in boxes of `box_rows` x 64.
-CUtensorMap matrix_map(const void* data, uint64_t rows, uint64_t columns, uint32_t box_rows);
-
 }  // namespace octavo::cuda
