@@ -21,8 +21,7 @@ struct alignas(8) StagedRow {
 struct alignas(16) StagedSpan : BatchSpan {};
 
 struct StagedStep {
-  std::span<StagedEntry> lengths;
-  std::span<StagedEntry> pages;
+  std::span<StagedEntry> lengths, pages;
   std::span<StagedSpan> spans;
   std::span<StagedRow> rows;
   std::span<int32_t> output_rows;
