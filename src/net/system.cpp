@@ -38,8 +38,7 @@ std::optional<Url> proxy_for(const Url& url) {
 
 // A static OpenSSL looks only where the machine that built it kept them.
 std::filesystem::path certificate_store() {
-  std::string chosen =
-      environment_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"});
+  std::string chosen = environment_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"});
   if (!chosen.empty()) return chosen;
   for (const char* path :
        {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",

@@ -3,8 +3,8 @@
 #include "checkpoint/checkpoint.h"
 
 #include "checkpoint/config.h"
-#include "net/url.h"
 #include "checkpoint/pickle.h"
+#include "net/url.h"
 #include "support/errors.h"
 #include "support/scratch.h"
 
