@@ -1,9 +1,14 @@
+find_package(CUDAToolkit 12.5)
+if(NOT CUDAToolkit_FOUND)
+  message(WARNING "The CUDA back end needs CUDA 12.5 or later, so this build will run on the CPU only")
+  return()
+endif()
+
 set(CMAKE_CUDA_ARCHITECTURES OFF)  # Chosen for each file, below.
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
-find_package(CUDAToolkit 12.5 REQUIRED)
 
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS *.cu)

@@ -45,22 +45,6 @@ uint64_t lowest_gap(const std::vector<Placement>& placed, const Placement& next)
 
 }  // namespace
 
-std::vector<int32_t> values_of(const OctavoOp& op) {
-  switch (op.kind) {
-    case OCTAVO_OP_EMBED: return {op.embed.out};
-    case OCTAVO_OP_ADD_POSITIONS: return {op.add_positions.in, op.add_positions.out};
-    case OCTAVO_OP_NORM:
-      if (op.norm.residual == OCTAVO_NONE) return {op.norm.in, op.norm.out};
-      return {op.norm.in, op.norm.residual, op.norm.sum, op.norm.out};
-    case OCTAVO_OP_LINEAR: return {op.linear.in, op.linear.out};
-    case OCTAVO_OP_ACTIVATION: return {op.activation.in, op.activation.out};
-    case OCTAVO_OP_ROPE_STORE: return {op.rope_store.in, op.rope_store.out};
-    case OCTAVO_OP_ATTENTION: return {op.attention.in, op.attention.out};
-    case OCTAVO_OP_SELECT: return {op.select.in, op.select.out};
-  }
-  check_failed("a known kind of op", __FILE__, __LINE__);
-}
-
 uint64_t bytes_of(const OctavoValue& value, const OctavoLimits& limits) {
   const uint64_t rows = value.rows == OCTAVO_ROWS_TOKENS ? limits.tokens : limits.outputs;
   const uint64_t bytes = rows * value.width * (value.dtype == OCTAVO_F32 ? 4 : 2);

@@ -1,14 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "program/program.h"
 
 namespace octavo {
-
-// Every value that an op reads or writes.
-std::vector<int32_t> values_of(const OctavoOp& op);
 
 uint64_t bytes_of(const OctavoValue& value, const OctavoLimits& limits);
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "program/select_outputs.h"
 
 namespace octavo {
 namespace {
@@ -129,9 +130,6 @@ Value Builder::attend(Value qkv, const AttentionSpec& spec) {
 }
 
 void Builder::predict(Value hidden, const Vocabulary& vocabulary) {
-  const Value rows = new_value(hidden.width, OCTAVO_ROWS_OUTPUTS);
-  new_op(OCTAVO_OP_SELECT).select = {.in = hidden.id, .out = rows.id};
-
   // As in transformers, a stored head that differs from the embedding wins over the config.
   const std::string head = vocabulary.head + ".weight";
   const bool tied =
@@ -139,19 +137,20 @@ void Builder::predict(Value hidden, const Vocabulary& vocabulary) {
   if (tied) source_.allow_unused(head);
   const int32_t weight = tied ? embedding_ : load_table(vocabulary.head, vocabulary.size, hidden.width);
 
-  program_.logits = new_value(vocabulary.size, OCTAVO_ROWS_OUTPUTS).id;
+  program_.logits = new_value(vocabulary.size).id;
   program_.values.back().dtype = OCTAVO_F32;
-  new_op(OCTAVO_OP_LINEAR).linear = {.in = rows.id, .out = program_.logits, .weight = weight, .bias = OCTAVO_NONE};
+  new_op(OCTAVO_OP_LINEAR).linear = {.in = hidden.id, .out = program_.logits, .weight = weight, .bias = OCTAVO_NONE};
 }
 
 Program Builder::finish() && {
   OCTAVO_CHECK(program_.logits != OCTAVO_NONE && program_.max_model_len > 0);
   source_.check_all_taken();
+  select_outputs(program_);
   return std::move(program_);
 }
 
-Value Builder::new_value(int width, OctavoRows rows) {
-  program_.values.push_back({.rows = rows, .dtype = to_backend(options_.value_dtype), .width = width});
+Value Builder::new_value(int width) {
+  program_.values.push_back({.rows = OCTAVO_ROWS_TOKENS, .dtype = to_backend(options_.value_dtype), .width = width});
   return {static_cast<int32_t>(program_.values.size() - 1), width};
 }
 

@@ -99,7 +99,7 @@ class Builder {
   Program finish() &&;
 
  private:
-  Value new_value(int width, OctavoRows rows = OCTAVO_ROWS_TOKENS);
+  Value new_value(int width);
   OctavoOp& new_op(OctavoOpKind kind);
   int32_t new_weight(Weight weight);
   int32_t new_vector(const std::string& name, DType dtype, std::vector<float> values);

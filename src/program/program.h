@@ -23,6 +23,10 @@ struct Program {
   int vocab_size() const { return values[logits].width; }
 };
 
+// The fields that name the values which an op reads or writes, and those values.
+std::vector<int32_t*> value_fields(OctavoOp& op);
+std::vector<int32_t> values_of(OctavoOp op);
+
 constexpr OctavoDType to_backend(DType dtype) {
   return dtype == DType::kF32 ? OCTAVO_F32 : dtype == DType::kF16 ? OCTAVO_F16 : OCTAVO_BF16;
 }

@@ -112,6 +112,18 @@ TEST(Families, Llama8BHasItsParametersAndASmallArena) {
   EXPECT_LT(plan_arena(program, {.tokens = 8192, .outputs = 1024}), 1.3 * (1 << 30));
 }
 
+TEST(Families, ComputeOnlyOutputRowsAfterTheLastAttention) {
+  const Program program = build(kLlama8B);
+  int narrow_linears = 0;
+  for (const OctavoOp& op : program.ops) {
+    const OctavoRows rows = program.values[values_of(op).back()].rows;
+    if (op.kind == OCTAVO_OP_LINEAR && rows == OCTAVO_ROWS_OUTPUTS) ++narrow_linears;
+    if (op.kind == OCTAVO_OP_SELECT) continue;
+    for (const int32_t value : values_of(op)) EXPECT_EQ(program.values[value].rows, rows);
+  }
+  EXPECT_EQ(narrow_linears, 4);
+}
+
 TEST(Families, EverySpellingOfRopeGivesTheSameFrequencies) {
   const std::vector<float> plain = frequencies(R"("rope_theta": 500000, "rope_scaling": null)");
   EXPECT_NE(plain, frequencies(R"("rope_scaling": null)"));
