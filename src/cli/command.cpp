@@ -4,35 +4,63 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cli/config_file.h"
+#include "cli/spelling.h"
 
 namespace octavo {
 namespace {
 
 CLI::Option* declare(CLI::App& app, const Option& option, bool positional) {
-  if (const auto* flag = std::get_if<bool*>(&option.target)) {
-    const std::string names = format("--{0},!--no-{0}", option.name);
-    return app.add_flag(names, **flag, option.help + (**flag ? " (on by default)" : ""));
+  if (option.arity() == Arity::kSwitch) {
+    const auto set = [&option](int64_t count) { option.set(count > 0 ? "true" : "false"); };
+    const std::string help = option.help + (option.value() == "true" ? " (on by default)" : "");
+    return app.add_flag_function(format("--{0},!--no-{0}", option.name), set, help)->take_last();
   }
   const auto set = [&option](const CLI::results_t& texts) {
-    for (const std::string& text : texts) option.set(text);
+    // An ignored list is logged once.
+    for (const std::string& text : std::span(texts).first(option.has_effect() ? texts.size() : 1)) option.set(text);
     return true;
   };
   const std::string names = (positional ? option.name + ",--" : "--") + option.name;
   CLI::Option* declared = app.add_option(names, set, option.help);
-  declared->type_name(std::string(option.type_name()))->default_str(option.value())->required(positional);
-  if (!std::holds_alternative<std::vector<std::string>*>(option.target)) return declared->take_last();
+  declared->type_name(std::string(option.type_name()))->default_str(option.value());
+  if (option.arity() == Arity::kOne) return declared->take_last();
   return declared->expected(1, -1)->allow_extra_args()->take_all();
+}
+
+// Once the arguments have been read, sees to what they left over and what they left out.
+void complete(const CLI::App& app, const Command& command) {
+  const std::vector<std::string> extras = app.remaining();
+  for (const std::string& extra : extras) {
+    if (!extra.starts_with("--")) continue;
+    const std::string name = extra.substr(2, extra.find('=') - 2);
+    throw InvalidArgument(name, "there is no flag --{}{}", name, suggestion(name, command.options));
+  }
+  if (!extras.empty()) throw InvalidArgument("", "the argument '{}' was not expected", extras.front());
+
+  if (const CLI::Option* config = app.get_option("--config"); !config->empty()) {
+    apply_config_file(config->as<std::string>(), command.options,
+                      [&](const Option& option) { return app.count("--" + option.name) > 0; });
+  }
+  if (const Option& operand = command.options.front(); command.takes_operand && operand.value().empty()) {
+    throw InvalidArgument(operand.name, "{} needs a {}", command.name, operand.name);
+  }
 }
 
 void declare(CLI::App& app, const Command& command, const Command*& chosen) {
   for (const Option& option : command.options) {
-    declare(app, option, command.takes_operand && &option == &command.options.front());
+    CLI::Option* declared = declare(app, option, command.takes_operand && &option == &command.options.front());
+    if (!option.has_effect()) declared->group("");  // Hides it from --help.
   }
   for (const Command& subcommand : command.subcommands) {
     declare(*app.add_subcommand(subcommand.name, subcommand.help), subcommand, chosen);
   }
   if (command.run) {
-    app.callback([&] { chosen = &command; });
+    app.add_option("--config", "A YAML file of flags, which those given here override")->type_name("FILE")->take_last();
+    app.allow_extras()->callback([&] {
+      complete(app, command);
+      chosen = &command;
+    });
   } else {
     app.require_subcommand(0, 1);
     app.callback([&] {
@@ -44,12 +72,6 @@ void declare(CLI::App& app, const Command& command, const Command*& chosen) {
   }
 }
 
-// --max_model_len=8 is --max-model-len=8.
-std::string with_dashes(std::string argument) {
-  if (argument.starts_with("--")) std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
-  return argument;
-}
-
 }  // namespace
 
 const Command* parse_command_line(const Command& root, const std::string& version, std::span<char*> arguments) {
@@ -59,7 +81,7 @@ const Command* parse_command_line(const Command& root, const std::string& versio
   declare(app, root, chosen);
 
   std::vector<std::string> last_first;
-  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(last_first), with_dashes);
+  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(last_first), standard_spelling);
   try {
     app.parse(last_first);
   } catch (const CLI::Success& answer) {

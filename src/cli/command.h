@@ -19,8 +19,8 @@ struct Command {
   bool takes_operand = true;  // Whether the first option is required, and may be given without its name.
 };
 
-// Sets the options that the arguments give, and returns the command that they choose; or null,
-// having answered --help or --version. Throws InvalidArgument.
+// Sets the options that the arguments and their --config file give, and returns the command that
+// they choose; or null, having answered --help or --version. Throws InvalidArgument.
 const Command* parse_command_line(const Command& root, const std::string& version, std::span<char*> arguments);
 
 }  // namespace octavo

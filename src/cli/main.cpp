@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <exception>
 #include <span>
 
@@ -14,6 +15,10 @@ template <typename... Settings>
 std::vector<Option> all_options_of(Settings&... settings) {
   std::vector<Option> all;
   for (const std::vector<Option>& table : {options_of(settings)...}) all.insert(all.end(), table.begin(), table.end());
+  // A command may have its own use for one of these, as the benchmarks have for --seed.
+  for (const Option& other : other_vllm_options()) {
+    if (std::ranges::find(all, other.name, &Option::name) == all.end()) all.push_back(other);
+  }
   return all;
 }
 

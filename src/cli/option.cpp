@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace octavo {
 namespace {
@@ -69,6 +70,17 @@ class Setter {
       start = end + 1;
     }
   }
+  void operator()(const Ignored& /*target*/) const { log_info("Ignoring --{}: {}", option_.name, option_.help); }
+  void operator()(const Unsupported& target) const {
+    const std::optional<double> number = parse_number<double>(text_);
+    const std::string value = number ? format("{}", *number) : std::string(text_);  // 0.0 is 0.
+    if (std::ranges::find(target.neutral, value) != target.neutral.end()) return;
+    if (target.arity == Arity::kSwitch || target.neutral.empty()) {
+      throw InvalidArgument(option_.name, "Octavo does not support --{}", option_.name);
+    }
+    throw InvalidArgument(option_.name, "Octavo supports --{} only as {}, not '{}'", option_.name,
+                          target.neutral.front(), text_);
+  }
 
  private:
   int integer(std::string_view text) const {
@@ -109,11 +121,27 @@ std::string show(const std::vector<Value>& values) {
 void Option::set(std::string_view text) const { std::visit(Setter(*this, text), target); }
 
 std::string Option::value() const {
-  return std::visit([](const auto* value) { return show(*value); }, target);
+  return std::visit(
+      []<typename Kind>(const Kind& value) {
+        if constexpr (std::is_pointer_v<Kind>) return show(*value);
+        return std::string();
+      },
+      target);
+}
+
+Arity Option::arity() const {
+  if (const auto* ignored = std::get_if<Ignored>(&target)) return ignored->arity;
+  if (const auto* unsupported = std::get_if<Unsupported>(&target)) return unsupported->arity;
+  if (std::holds_alternative<bool*>(target)) return Arity::kSwitch;
+  return std::holds_alternative<std::vector<std::string>*>(target) ? Arity::kMany : Arity::kOne;
+}
+
+bool Option::has_effect() const {
+  return !std::holds_alternative<Ignored>(target) && !std::holds_alternative<Unsupported>(target);
 }
 
 std::string_view Option::type_name() const {
-  constexpr std::array kNames = {"BOOL", "INT", "FLOAT", "TEXT", "INT", "INT", "FLOAT", "INT[,INT...]", "TEXT"};
+  constexpr std::array kNames = {"BOOL", "INT", "FLOAT", "TEXT", "INT", "INT", "FLOAT", "INT[,INT...]", "TEXT", "", ""};
   static_assert(kNames.size() == std::variant_size_v<Target>);
   return kNames[target.index()];
 }

@@ -12,9 +12,24 @@
 
 namespace octavo {
 
+// How many values follow a flag.
+enum class Arity : uint8_t { kSwitch, kOne, kMany };
+
+// A flag of vLLM's that means nothing here. Setting it logs the option's help, which says why.
+struct Ignored {
+  Arity arity;
+};
+
+// A flag of vLLM's that asks for what Octavo cannot do, unless its value is a neutral one.
+struct Unsupported {
+  Arity arity;
+  std::vector<std::string> neutral;
+};
+
 struct Option {
-  using Target = std::variant<bool*, int*, double*, std::string*, std::optional<int>*, std::optional<uint64_t>*,
-                              std::optional<double>*, std::vector<int>*, std::vector<std::string>*>;
+  using Target =
+      std::variant<bool*, int*, double*, std::string*, std::optional<int>*, std::optional<uint64_t>*,
+                   std::optional<double>*, std::vector<int>*, std::vector<std::string>*, Ignored, Unsupported>;
 
   std::string name;  // As in "max-model-len".
   Target target;     // What it holds beforehand is the default.
@@ -29,6 +44,10 @@ struct Option {
 
   // The target's value as `set` reads it; empty if unset.
   std::string value() const;
+
+  Arity arity() const;
+  // Whether it sets anything.
+  bool has_effect() const;
 
   // As in "INT".
   std::string_view type_name() const;

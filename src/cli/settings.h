@@ -20,4 +20,7 @@ std::vector<Option> options_of(LatencyOptions& latency);
 std::vector<Option> options_of(ThroughputOptions& throughput);
 std::vector<Option> options_of(LoadOptions& load);
 
+// So that vLLM's launch scripts run. These are in vllm_flags.cpp.
+std::vector<Option> other_vllm_options();
+
 }  // namespace octavo

@@ -17,7 +17,8 @@ struct Engine::State {
       : options(std::move(given)),
         info(std::move(model.info)),
         tokenizer(std::move(model.tokenizer)),
-        loop(std::move(model.worker), model.scheduling) {}
+        metrics(info.max_model_len),
+        loop(std::move(model.worker), model.scheduling, metrics) {}
 
   void check(const Request& request) const {
     check_request(request, info);
@@ -29,16 +30,31 @@ struct Engine::State {
     }
   }
 
+  // Pages are known by hashes that start from a scope. So a reset only has to change the scopes: the
+  // old pages can no longer be found, and are evicted like any that go unused.
+  void apply_resets(std::vector<Arrival>& arrivals) const {
+    const uint64_t count = cache_resets;
+    if (count == 0) return;
+    for (Arrival& arrival : arrivals) {
+      std::optional<Digest>& scope = arrival.job.cache_scope;
+      if (scope) scope = sha256({std::as_bytes(std::span(*scope)), std::as_bytes(std::span(&count, 1))});
+    }
+  }
+
   const EngineOptions options;
   const ModelInfo info;
   const std::optional<Tokenizer> tokenizer;
   std::atomic<SequenceId> next_id = 0;
+  std::atomic<uint64_t> cache_resets = 0;
+  Metrics metrics;
   Loop loop;
 };
 
 Engine::Engine(const EngineOptions& options) : state_(std::make_unique<State>(options, load_model(options))) {}
 
 Engine::~Engine() = default;
+
+const EngineOptions& Engine::options() const { return state_->options; }
 
 const ModelInfo& Engine::info() const { return state_->info; }
 
@@ -58,14 +74,20 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     for (Job& job : make_jobs(request, info(), first_id, state_->options.enable_prefix_caching)) {
       arrivals.push_back({std::move(job), mailbox});
     }
+    Meter meter(state_->metrics, request, info().max_model_len, options().enable_prefix_caching);
     generations.emplace_back(std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop,
-                                                                 first_id, std::move(mailbox)));
+                                                                 first_id, std::move(mailbox), std::move(meter)));
   }
+  state_->apply_resets(arrivals);
   state_->loop.add(std::move(arrivals));
   return generations;
 }
 
+void Engine::reset_prefix_cache() { ++state_->cache_resets; }
+
 EngineStats Engine::stats() const { return state_->loop.stats(); }
+
+const Metrics& Engine::metrics() const { return state_->metrics; }
 
 std::optional<std::string> Engine::failure() const { return state_->loop.failure(); }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/generation.h"
+#include "engine/metrics.h"
 #include "engine/model_info.h"
 #include "engine/options.h"
 #include "engine/request.h"
@@ -23,6 +24,7 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
+  const EngineOptions& options() const;
   const ModelInfo& info() const;
   // Null with skip_tokenizer_init.
   const Tokenizer* tokenizer() const;
@@ -35,7 +37,11 @@ class Engine {
   // the caller. It is never called once that Generation is destroyed.
   std::vector<Generation> submit(std::vector<Request> requests, const std::function<void(size_t)>& on_ready = {});
 
+  // Later requests find nothing that earlier ones cached. Those that are running go on unharmed.
+  void reset_prefix_cache();
+
   EngineStats stats() const;
+  const Metrics& metrics() const;
   // Why the engine has stopped, if it has.
   std::optional<std::string> failure() const;
 

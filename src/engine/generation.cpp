@@ -10,17 +10,19 @@
 namespace octavo {
 
 Generation::State::State(Request submitted, const Tokenizer* tokenizer, Loop& engine_loop, SequenceId first_sequence,
-                         std::shared_ptr<Mailbox> inbox)
+                         std::shared_ptr<Mailbox> inbox, Meter request_meter)
     : request(std::move(submitted)),
       loop(engine_loop),
       first_id(first_sequence),
       mailbox(std::move(inbox)),
+      meter(std::move(request_meter)),
       stops(request.params.stop),
       choices(request.params.n, Choice(request, tokenizer, stops)),
       unfinished(request.params.n) {}
 
 Generation::State::~State() {
   mailbox->silence();
+  if (unfinished > 0) meter.count_unfinished(loop.failure().has_value());
   for (size_t index = 0; index < choices.size(); ++index) {
     if (!choices[index].finished()) loop.abort(first_id + index);
   }
@@ -42,8 +44,10 @@ Update Generation::State::poll() {
     Choice& choice = choices[index];
     if (choice.finished()) continue;
     if (update.choices.empty() || update.choices.back().index != index) update.choices.push_back({.index = index});
+    meter.count_token(index, progress);
     choice.push(std::move(progress.token), progress.ending, update.choices.back());
     if (!choice.finished()) continue;
+    meter.count_finish(index, update.choices.back().finish->reason);
     --unfinished;
     if (progress.ending == Ending::kNone) loop.abort(progress.id);
   }

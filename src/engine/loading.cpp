@@ -13,6 +13,20 @@
 namespace octavo {
 namespace {
 
+// Of the model, and of its tokenizer.
+std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const EngineOptions& options, bool weights) {
+  const auto locate = [&](HubRequest request) {
+    request.cache = options.download_dir;
+    request.token = options.hf_token;
+    return locate_model(request);
+  };
+  const std::string& source = options.tokenizer.empty() ? options.model : options.tokenizer;
+  const bool is_apart = source != options.model || !options.tokenizer_revision.empty();
+  const bool wanted = !options.skip_tokenizer_init;
+  const std::filesystem::path folder = locate({options.model, options.revision, weights, wanted && !is_apart});
+  return {folder, wanted && is_apart ? locate({source, options.tokenizer_revision, false, true}) : folder};
+}
+
 Program build_program(const EngineOptions& options, const Config& config, const Checkpoint* checkpoint,
                       const OctavoDeviceInfo& device) {
   const DType dtype = choose_dtype(options, config, device);
@@ -38,7 +52,8 @@ LoadedModel deploy(const EngineOptions& options, Program program, Device device,
   ModelInfo info = {.device = before.name,
                     .dtype = std::string(name_of(program.dtype)),
                     .vocab_size = program.vocab_size(),
-                    .max_logprobs = limits.top_logprobs};
+                    .max_logprobs = limits.top_logprobs,
+                    .page_size = limits.page_size};
   SchedulerOptions scheduling = {
       .cache = {.page_size = limits.page_size,
                 .groups = std::vector(program.cache_groups.size(), CacheGroup::full_attention())},
@@ -81,8 +96,7 @@ void report(const LoadedModel& model, uint64_t weights, std::chrono::duration<do
 LoadedModel load_model(const EngineOptions& options) {
   check_options(options);
   const bool has_weights = options.load_format != "dummy";
-  const std::filesystem::path folder =
-      locate_model({options.model, options.revision, has_weights, !options.skip_tokenizer_init});
+  const auto [folder, tokenizer_folder] = locate_folders(options, has_weights);
   const auto start = std::chrono::steady_clock::now();
 
   // What is quick to refuse comes first. The tokenizer is read while the device starts.
@@ -90,7 +104,7 @@ LoadedModel load_model(const EngineOptions& options) {
   find_family(config);
   const auto checkpoint = has_weights ? std::make_unique<Checkpoint>(folder) : nullptr;
   auto reading_tokenizer = std::async(std::launch::async, [&] {
-    return options.skip_tokenizer_init ? std::nullopt : std::optional<Tokenizer>(folder);
+    return options.skip_tokenizer_init ? std::nullopt : std::optional<Tokenizer>(tokenizer_folder);
   });
   Device device = Device::open(options.device);
   const OctavoDeviceInfo device_info = device.describe();
@@ -101,7 +115,8 @@ LoadedModel load_model(const EngineOptions& options) {
   LoadedModel model = deploy(options, std::move(program), std::move(device), device_info);
   model.tokenizer = std::move(tokenizer);
   model.info.folder = folder;
-  read_generation_config(config, model.tokenizer ? &*model.tokenizer : nullptr, model.info);
+  model.info.tokenizer_folder = tokenizer_folder;
+  read_generation_config(options, config, model.tokenizer ? &*model.tokenizer : nullptr, model.info);
   report(model, weights, std::chrono::steady_clock::now() - start);
   return model;
 }

@@ -7,8 +7,9 @@
 
 namespace octavo {
 
-Loop::Loop(Worker worker, const SchedulerOptions& options)
-    : worker_(std::move(worker)),
+Loop::Loop(Worker worker, const SchedulerOptions& options, Metrics& metrics)
+    : metrics_(metrics),
+      worker_(std::move(worker)),
       max_steps_in_flight_(worker_.device().describe().max_steps_in_flight),
       scheduler_(options),
       stats_{.pages = options.cache.pages},
@@ -88,6 +89,7 @@ void Loop::launch() {
     if (!step) break;
     worker_.forward(*step);
     worker_.sample(*step);
+    metrics_.step_tokens.observe(static_cast<double>(step->tokens.size()));
     in_flight_.push_back(std::move(*step));
     ++steps_;
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engine/mailbox.h"
+#include "engine/metrics.h"
 #include "engine/stats.h"
 #include "schedule/scheduler.h"
 #include "worker/worker.h"
@@ -25,7 +26,7 @@ struct Arrival {
 // The engine's thread, sole owner of the scheduler and the worker. Any thread may call the methods.
 class Loop {
  public:
-  Loop(Worker worker, const SchedulerOptions& options);
+  Loop(Worker worker, const SchedulerOptions& options, Metrics& metrics);
   ~Loop();
 
   // Throws DeviceError if the loop has failed.
@@ -42,6 +43,8 @@ class Loop {
   void retire();
   void publish_stats();
   void fail(const std::string& cause);
+
+  Metrics& metrics_;
 
   // The thread's own.
   Worker worker_;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/options.h"
 #include "engine/request.h"
 
 namespace octavo {
@@ -13,17 +14,20 @@ class Tokenizer;
 
 struct ModelInfo {
   std::filesystem::path folder;
+  std::filesystem::path tokenizer_folder;  // Which has the chat template too.
   std::string device;
   std::string dtype;
   int vocab_size = 0;
   int max_model_len = 0;
   int max_logprobs = 0;
+  int page_size = 0;
   std::vector<TokenId> eos_tokens;
   // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
   SamplingParams sampling_defaults;
 };
 
 // Fills in eos_tokens and sampling_defaults, given the fields before them. Throws LoadError.
-void read_generation_config(const Config& model_config, const Tokenizer* tokenizer, ModelInfo& info);
+void read_generation_config(const EngineOptions& options, const Config& model_config, const Tokenizer* tokenizer,
+                            ModelInfo& info);
 
 }  // namespace octavo

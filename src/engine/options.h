@@ -10,6 +10,12 @@ namespace octavo {
 struct EngineOptions {
   std::string model;
   std::string revision;
+  std::string tokenizer;
+  std::string tokenizer_revision;
+  std::string download_dir;
+  std::string hf_token;
+  std::string generation_config = "auto";
+  std::string override_generation_config = "{}";
   std::string device = "auto";
   std::string dtype = "auto";
   std::string load_format = "auto";

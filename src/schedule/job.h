@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -14,6 +15,9 @@ namespace octavo {
 
 // Ids grow with the time of arrival.
 using SequenceId = uint64_t;
+
+// For metrics only: no decision depends on the time.
+using Instant = std::chrono::steady_clock::time_point;
 
 // A prompt to continue. The prompt, and all of max_tokens but the last, must fit in the cache.
 struct Job {
@@ -36,7 +40,9 @@ struct Progress {
   SequenceId id = 0;
   ScoredToken token;
   Ending ending = Ending::kNone;
+  Instant drawn;
   // These come with the first token.
+  Instant admitted;
   int cached_tokens = 0;
   std::vector<ScoredToken> prompt_logprobs;
 };

@@ -52,11 +52,13 @@ std::optional<Step> Scheduler::schedule() {
 std::vector<Progress> Scheduler::retire(StepResult result) {
   std::vector<Progress> reports;
   std::span<ScoredToken> answers = result;
+  const Instant now = Instant::clock::now();
   for (const auto& [entry, span] : flights_.front()) {
     OCTAVO_CHECK(span.output_count <= std::ssize(answers));
     if (entry->state != State::kEnded) {
       if (auto progress = entry->sequence.absorb(answers.first(span.output_count))) {
         if (progress->ending != Ending::kNone) stop(*entry, State::kEnded);
+        progress->drawn = now;
         reports.push_back(std::move(*progress));
       }
     }

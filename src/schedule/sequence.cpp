@@ -35,7 +35,10 @@ int Sequence::last_cut(int end, int outputs) const {
 Admission Sequence::start(int slot, int prefix) {
   OCTAVO_CHECK(pending_draws_ == 0 && can_start_at(prefix));
   scheduled_ = prefix;
-  cached_tokens_ = cached_tokens_.value_or(prefix);
+  if (!cached_tokens_) {
+    cached_tokens_ = prefix;
+    admitted_ = Instant::clock::now();
+  }
   Admission admission = {.slot = slot, .length = prefix, .sampling = job_.sampling};
   if (job_.sampling.has_penalties()) {
     admission.prompt_count = prompt_count_;
@@ -75,6 +78,7 @@ std::optional<Progress> Sequence::absorb(std::span<ScoredToken> answers) {
   tokens_.push_back(progress.token.token);
   hash_new_pages();
   if (is_first) {
+    progress.admitted = admitted_;
     progress.cached_tokens = cached_tokens_.value();
     progress.prompt_logprobs = std::exchange(prompt_logprobs_, {});
   }

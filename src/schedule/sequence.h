@@ -61,7 +61,9 @@ class Sequence {
   int scoring_from_ = 0;
   int scoring_end_;
   std::vector<ScoredToken> prompt_logprobs_;
+  // As of its first start.
   std::optional<int> cached_tokens_;
+  Instant admitted_;
 };
 
 }  // namespace octavo

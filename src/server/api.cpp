@@ -1,6 +1,5 @@
 #include "server/api.h"
 
-#include <algorithm>
 #include <array>
 
 #include "server/routes.h"
@@ -16,6 +15,7 @@ struct Route {
   std::string_view method;
   std::string_view path;
   std::variant<Report, Compute, Generate> handler;
+  bool needs_key = true;
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -23,27 +23,58 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/completions", read_completion},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
+    {"POST", "/reset_prefix_cache", reset_prefix_cache},
     {"GET", "/v1/models", report_models},
-    {"GET", "/health", report_health},
+    {"GET", "/health", report_health, false},
+    {"GET", "/ping", report_health, false},
+    {"POST", "/ping", report_health, false},
     {"GET", "/load", report_load},
     {"GET", "/metrics", report_metrics},
     {"GET", "/version", report_version},
 });
 
-const Route* find_route(std::string_view path) {
+// The one with the request's method, or else any with its path.
+const Route* find_route(const HttpRequest& request, std::string_view root_path) {
+  std::string_view path = request.path;
   if (path.ends_with('/')) path.remove_suffix(1);
-  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-  return route == kRoutes.end() ? nullptr : route;
+  const std::string_view below_root = path.starts_with(root_path) ? path.substr(root_path.size()) : path;
+  const Route* found = nullptr;
+  for (const Route& route : kRoutes) {
+    if (route.path != path && route.path != below_root) continue;
+    if (found == nullptr || route.method == request.method) found = &route;
+  }
+  return found;
+}
+
+std::string methods_of(std::string_view path) {
+  std::string methods;
+  for (const Route& route : kRoutes) {
+    if (route.path == path) methods += format("{}{}", methods.empty() ? "" : ", ", route.method);
+  }
+  return methods;
 }
 
 }  // namespace
 
+Api::Api(const ServedModel& model, const ApiKeys& keys, const Cors& cors, std::string root_path)
+    : model_(model), keys_(keys), cors_(cors), root_path_(std::move(root_path)) {
+  if (!root_path_.starts_with('/')) root_path_.insert(0, 1, '/');
+  if (root_path_.ends_with('/')) root_path_.pop_back();
+}
+
 std::optional<HttpResponse> Api::answer_at_once(const HttpRequest& request) const {
-  const Route* route = find_route(request.path);
+  // Browsers send a preflight without the key.
+  if (std::optional<HttpResponse> response = cors_.answer_preflight(request)) return response;
+  const Route* route = find_route(request, root_path_);
+  if ((route == nullptr || route->needs_key) && !keys_.admit(request)) {
+    return HttpResponse{
+        .status = 401, .body = R"({"error":"Unauthorized"})", .headers = {{"WWW-Authenticate", "Bearer"}}};
+  }
   if (route == nullptr) return refuse(404, format("there is no route {:.200}", request.path));
   if (route->method != request.method) {
-    HttpResponse response = refuse(405, format("{} takes only {}", route->path, route->method));
-    response.headers.emplace_back("Allow", route->method);
+    const std::string methods = methods_of(route->path);
+    HttpResponse response = refuse(405, format("{} takes only {}", route->path, methods));
+    response.headers.emplace_back("Allow", methods);
     return response;
   }
   if (const auto* report = std::get_if<Report>(&route->handler)) return (*report)(model_);
@@ -54,7 +85,7 @@ Reply Api::answer(const HttpRequest& request, const Wake& wake) const {
   try {
     const Field body = Field::parse(request.body);
     model_.check_name(body["model"]);
-    const auto& handler = find_route(request.path)->handler;
+    const auto& handler = find_route(request, root_path_)->handler;
     if (const auto* compute = std::get_if<Compute>(&handler)) return (*compute)(model_, body);
     return start_job(model_.engine(), std::get<Generate>(handler)(model_, body), wake);
   } catch (const std::exception& error) {

@@ -19,6 +19,15 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET.
   std::string path;    // Without the query.
   std::string body;
+  Headers headers;  // With their names in lower case.
+
+  // The first of that name; empty if there is none.
+  std::string_view header(std::string_view name) const {
+    for (const auto& [key, value] : headers) {
+      if (key == name) return value;
+    }
+    return {};
+  }
 };
 
 struct HttpResponse {
@@ -60,6 +69,8 @@ class HttpService {
  public:
   virtual ~HttpService() = default;
 
+  // For whatever response the request gets. Runs on an I/O thread.
+  virtual Headers headers_for(const HttpRequest& request) const = 0;
   // The response, if it takes no time. Runs on an I/O thread, however busy the workers are.
   virtual std::optional<HttpResponse> answer_at_once(const HttpRequest& request) const = 0;
   // For the other requests. Runs on a worker thread.

@@ -19,6 +19,7 @@
 #include <thread>
 
 #include "base/format.h"
+#include "net/url.h"
 
 namespace octavo::server {
 namespace {
@@ -37,6 +38,7 @@ constexpr int kWorkerThreads = 4;
 
 // What the connections share.
 struct Host {
+  const TlsContext* tls;
   const HttpService& service;
   HttpLimits limits;
   asio::io_context io{kIoThreads};
@@ -53,6 +55,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // These two may be called from any thread.
   void start() {
     asio::post(strand_, [self = shared_from_this()] {
+      if (self->host_.tls != nullptr) self->tls_ = self->host_.tls->accept();
       self->await_request();
       self->read();
     });
@@ -69,6 +72,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool keep_alive = false;
     bool chunked = false;
     bool head_only = false;
+    Headers headers;  // Beside the response's own.
   };
 
   void await_request() {
@@ -85,9 +89,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void receive(std::string_view bytes) {
-    if (phase_ != Phase::kLingering) input_ += bytes;
+    if (phase_ != Phase::kLingering) take_in(bytes);
     if (phase_ == Phase::kIdle || phase_ == Phase::kReading) parse();
     input_.size() > host_.limits.body_bytes ? close() : read();
+  }
+
+  void take_in(std::string_view bytes) {
+    if (!tls_) {
+      input_ += bytes;
+    } else if (tls_->decrypt(bytes, input_, queued_)) {
+      if (writing_.empty() && !queued_.empty()) write();
+    } else if (phase_ == Phase::kAnswering) {
+      close();
+    } else {
+      // All that is left to send is the alert that tells why.
+      begin_answer({});
+      answered_ = true;
+      send("");
+    }
   }
 
   void parse() {
@@ -128,10 +147,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch() {
     auto message = parser_->release();
-    begin_answer({message.keep_alive(), message.version() >= 11, message.method() == http::verb::head});
+    const bool head_only = message.method() == http::verb::head;
     const std::string_view target = message.target();
-    HttpRequest request{framing_.head_only ? "GET" : std::string(message.method_string()),
+    HttpRequest request{head_only ? "GET" : std::string(message.method_string()),
                         std::string(target.substr(0, target.find('?'))), std::move(message.body())};
+    for (const auto& field : message) request.headers.emplace_back(lowercase(field.name_string()), field.value());
+    begin_answer({message.keep_alive(), message.version() >= 11, head_only, host_.service.headers_for(request)});
     if (const std::optional<HttpResponse> response = host_.service.answer_at_once(request)) return respond(*response);
     work([this, request = std::move(request)] { return host_.service.answer(request, waker()); });
   }
@@ -144,7 +165,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void begin_answer(Framing framing) {
     phase_ = Phase::kAnswering;
-    framing_ = framing;
+    framing_ = std::move(framing);
     parser_.reset();
     deadline_.reset();
   }
@@ -200,7 +221,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::string_view reason = http::obsolete_reason(static_cast<http::status>(status));
     std::string text = format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n", status, reason, content_type,
                               framing_.keep_alive ? "keep-alive" : "close");
-    for (const auto& [name, value] : headers) text += name + ": " + value + "\r\n";
+    for (const Headers* list : {&headers, &framing_.headers}) {
+      for (const auto& [name, value] : *list) text += name + ": " + value + "\r\n";
+    }
     return text + "\r\n";
   }
 
@@ -214,7 +237,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void send(std::string_view bytes) {
-    queued_ += bytes;
+    if (tls_) {
+      tls_->encrypt(bytes, queued_);
+      if (answered_ && !framing_.keep_alive) tls_->end(queued_);
+    } else {
+      queued_ += bytes;
+    }
     if (writing_.empty()) write();
   }
 
@@ -225,7 +253,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       writing_.swap(queued_);
       if (writing_.empty()) return all_written();
     }
-    expire_after(host_.limits.stall_time);
+    if (phase_ == Phase::kAnswering) expire_after(host_.limits.stall_time);
     socket_.async_write_some(asio::buffer(writing_) + written_,
                              [self = shared_from_this()](error_code error, size_t size) {
                                self->written_ += size;
@@ -283,6 +311,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Host& host_;
   const Strand strand_;
   Socket socket_;
+  std::optional<TlsSession> tls_;
   std::atomic<Phase> phase_ = Phase::kIdle;  // Workers read it.
 
   Timer timer_;
@@ -308,7 +337,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::State {
  public:
-  State(Listener& listener, const HttpService& service, const HttpLimits& limits) : host_{service, limits} {
+  State(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits)
+      : host_{tls, service, limits} {
     acceptor_.assign(Protocol(listener.address_family(), 0), listener.release());
     for (const int signal : {SIGINT, SIGTERM}) signals_.add(signal, asio::signal_set::flags::restart);
     signals_.async_wait([this](error_code, int) { signalled_.set_value(); });
@@ -366,8 +396,8 @@ class HttpServer::State {
   std::array<std::jthread, kIoThreads> threads_;
 };
 
-HttpServer::HttpServer(Listener& listener, const HttpService& service, const HttpLimits& limits)
-    : state_(std::make_unique<State>(listener, service, limits)) {}
+HttpServer::HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits)
+    : state_(std::make_unique<State>(listener, tls, service, limits)) {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): if the threads cannot be stopped, nothing may go on.
 HttpServer::~HttpServer() { state_->stop(); }

@@ -5,6 +5,7 @@
 
 #include "server/http.h"
 #include "server/listener.h"
+#include "server/tls.h"
 
 namespace octavo::server {
 
@@ -21,7 +22,8 @@ struct HttpLimits {
 // SIGTERM.
 class HttpServer {
  public:
-  HttpServer(Listener& listener, const HttpService& service, const HttpLimits& limits);
+  // `tls` is null for plain HTTP.
+  HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits);
   // Closes every connection, and so destroys every reply.
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;

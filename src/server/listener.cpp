@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -22,7 +23,7 @@ int listen_on(const addrinfo& address) {
   const int on = 1;
   setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   // Accepted sockets inherit this. Without it, a token would wait for the last one's acknowledgement.
-  setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (address.ai_family != AF_UNIX) setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   if (bind(descriptor, address.ai_addr, address.ai_addrlen) == 0 && listen(descriptor, SOMAXCONN) == 0) {
     return descriptor;
   }
@@ -37,6 +38,17 @@ int port_of(int descriptor) {
   socklen_t size = sizeof address;
   OCTAVO_CHECK(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size) == 0);
   return ntohs(address.sin6_port);
+}
+
+// A server that was killed leaves its socket's file behind, with nobody listening.
+bool is_abandoned(const std::filesystem::path& file, const addrinfo& address) {
+  std::error_code ignored;
+  if (!std::filesystem::is_socket(file, ignored)) return false;
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (probe < 0) return false;
+  const bool refused = connect(probe, address.ai_addr, address.ai_addrlen) != 0 && errno == ECONNREFUSED;
+  close(probe);
+  return refused;
 }
 
 }  // namespace
@@ -59,11 +71,27 @@ Listener::Listener(const std::string& host, int port) {
   if (descriptor_ < 0) {
     throw Error("cannot listen on {}:{}: {}", authority, port, std::generic_category().message(errno));
   }
-  url_ = format("http://{}:{}", authority, port_of(descriptor_));
+  address_ = format("{}:{}", authority, port_of(descriptor_));
+}
+
+Listener::Listener(const std::filesystem::path& file)
+    : address_family_(AF_UNIX), address_("unix:" + file.string()), file_(file) {
+  sockaddr_un name{.sun_family = AF_UNIX};
+  if (file.native().copy(name.sun_path, sizeof name.sun_path) == sizeof name.sun_path) {
+    throw Error("cannot listen on {}: the path is longer than {} bytes", address_, sizeof name.sun_path - 1);
+  }
+  const addrinfo address{.ai_family = AF_UNIX,
+                         .ai_socktype = SOCK_STREAM,
+                         .ai_addrlen = sizeof name,
+                         .ai_addr = reinterpret_cast<sockaddr*>(&name)};
+  if (is_abandoned(file, address)) unlink(file.c_str());
+  descriptor_ = listen_on(address);
+  if (descriptor_ < 0) throw Error("cannot listen on {}: {}", address_, std::generic_category().message(errno));
 }
 
 Listener::~Listener() {
   if (descriptor_ >= 0) close(descriptor_);
+  if (!file_.empty()) unlink(file_.c_str());
 }
 
 }  // namespace octavo::server

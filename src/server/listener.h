@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 
@@ -10,11 +11,14 @@ class Listener {
  public:
   // Port 0 picks a free one. Throws Error.
   Listener(const std::string& host, int port);
+  // A Unix socket, whose file lasts as long as this does. Throws Error.
+  explicit Listener(const std::filesystem::path& file);
   ~Listener();
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
 
-  const std::string& url() const { return url_; }
+  // As in "127.0.0.1:8000" or "unix:/run/octavo.sock".
+  const std::string& address() const { return address_; }
   int address_family() const { return address_family_; }
 
   // The caller now owns the descriptor.
@@ -23,7 +27,8 @@ class Listener {
  private:
   int descriptor_ = -1;
   int address_family_ = 0;
-  std::string url_;
+  std::string address_;
+  std::filesystem::path file_;
 };
 
 }  // namespace octavo::server

@@ -13,7 +13,7 @@ ServedModel::ServedModel(Engine& engine, std::string root, std::vector<std::stri
   if (names_.empty()) names_.push_back(root_);
   if (engine.tokenizer() == nullptr) return;
   try {
-    chat_template_ = ChatTemplate::load(engine.info().folder, template_source);
+    chat_template_ = ChatTemplate::load(engine.info().tokenizer_folder, template_source);
   } catch (const LoadError& error) {
     if (template_source) throw LoadError("--chat-template: {}", error.what());
     why_no_template_ = "the model's chat template is unusable";

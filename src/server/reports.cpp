@@ -1,4 +1,4 @@
-// GET /health, /load, /metrics, /v1/models and /version
+// /health, /ping, /load, /v1/models, /version and /reset_prefix_cache
 
 #include <ctime>
 
@@ -13,15 +13,6 @@ HttpResponse object_with(std::string_view name, const Value& value) {
   HttpResponse response;
   JsonWriter(response.body).begin_object().field(name, value).end_object();
   return response;
-}
-
-std::string escape_label(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') escaped += '\\';
-    escaped += c == '\n' ? 'n' : c;
-  }
-  return escaped;
 }
 
 void write_permission(JsonWriter& json, std::string_view name, int64_t created) {
@@ -46,22 +37,6 @@ HttpResponse report_load(const ServedModel& model) {
   return object_with("server_load", stats.running + stats.waiting);
 }
 
-HttpResponse report_metrics(const ServedModel& model) {
-  const EngineStats stats = model.engine().stats();
-  const std::string labels = format(R"(engine="0",model_name="{}")", escape_label(model.names().front()));
-  HttpResponse response{.content_type = "text/plain; version=0.0.4; charset=utf-8"};
-  const auto add = [&](std::string_view name, std::string_view type, std::string_view help, auto value) {
-    response.body +=
-        format("# HELP vllm:{0} {1}\n# TYPE vllm:{0} {2}\nvllm:{0}{{{3}}} {4}\n", name, help, type, labels, value);
-  };
-  add("num_requests_running", "gauge", "Sequences that are running.", stats.running);
-  add("num_requests_waiting", "gauge", "Sequences that are waiting to run.", stats.waiting);
-  add("kv_cache_usage_perc", "gauge", "The share of the KV cache that is in use, from 0 to 1.",
-      static_cast<double>(stats.pages_in_use) / stats.pages);
-  add("num_preemptions_total", "counter", "Times that a sequence gave up its pages.", stats.preemptions);
-  return response;
-}
-
 HttpResponse report_models(const ServedModel& model) {
   const int64_t now = std::time(nullptr);
   HttpResponse response;
@@ -80,5 +55,10 @@ HttpResponse report_models(const ServedModel& model) {
 }
 
 HttpResponse report_version(const ServedModel& /*model*/) { return object_with("version", OCTAVO_VERSION); }
+
+HttpResponse reset_prefix_cache(const ServedModel& model) {
+  model.engine().reset_prefix_cache();
+  return object_with("success", true);
+}
 
 }  // namespace octavo::server

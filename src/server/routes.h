@@ -23,5 +23,6 @@ HttpResponse report_load(const ServedModel& model);
 HttpResponse report_metrics(const ServedModel& model);
 HttpResponse report_models(const ServedModel& model);
 HttpResponse report_version(const ServedModel& model);
+HttpResponse reset_prefix_cache(const ServedModel& model);
 
 }  // namespace octavo::server

@@ -11,6 +11,17 @@ namespace octavo {
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;
+  std::string uds;
+  std::string root_path;
+  std::vector<std::string> api_key;
+  std::string ssl_certfile;
+  std::string ssl_keyfile;
+  std::string ssl_ca_certs;
+  int ssl_cert_reqs = 0;
+  std::string allowed_origins = R"(["*"])";
+  std::string allowed_methods = R"(["*"])";
+  std::string allowed_headers = R"(["*"])";
+  bool allow_credentials = false;
   std::vector<std::string> served_model_name;
   std::string chat_template;
 };

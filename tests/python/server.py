@@ -40,8 +40,8 @@ class Server:
         self.log = ""
         for line in process.stderr:
             self.log += line
-            if match := re.search(r"Serving .* at (http://(\S+):(\d+))$", line):
-                self.url, self.address = match[1], (match[2], int(match[3]))
+            if match := re.search(r"Serving .* at (https?://(?:unix:.+|(\S+):(\d+)))$", line):
+                self.url, self.address = match[1], match[2] and (match[2], int(match[3]))
                 break
         else:
             raise RuntimeError(f"the server exited with {process.wait()}:\n{self.log}")

@@ -163,7 +163,9 @@ fs::path locate_model(const HubRequest& request) {
     throw LoadError("\"{}\" is not a folder ({}), nor a model's id such as openai-community/gpt2",
                     printable(request.model), unreadable.message());
   }
-  const HubSettings settings = HubSettings::from_environment();
+  HubSettings settings = HubSettings::from_environment();
+  if (!request.cache.empty()) settings.cache = request.cache;
+  if (!request.token.empty()) settings.token = request.token;
   try {
     return Locator(request, settings).locate();
   } catch (const fs::filesystem_error& error) {

@@ -10,6 +10,9 @@ struct HubRequest {
   std::string revision;  // A branch, tag or commit; empty for main.
   bool weights = true;
   bool tokenizer = true;
+  // If not empty, these take the place of the environment's.
+  std::string cache;
+  std::string token;
 };
 
 // The folder that holds the model's files, downloaded if need be into the cache that the Hugging

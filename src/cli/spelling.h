@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "cli/option.h"
+
+namespace octavo {
+
+// A command line's word as the table has it: --max_model_len=8 is --max-model-len=8, and vLLM's
+// -tp is --tensor-parallel-size.
+std::string standard_spelling(std::string argument);
+
+// "; did you mean --NAME?" for the option that an unknown name most resembles, or nothing.
+std::string suggestion(std::string_view name, std::span<const Option> options);
+
+}  // namespace octavo

@@ -1,0 +1,89 @@
+// The rest of the table of options: the flags of vLLM's that Octavo has no setting for.
+
+#include "cli/settings.h"
+
+namespace octavo {
+namespace {
+
+using enum Arity;
+
+class Table {
+ public:
+  // For flags that cannot change a reply.
+  void ignore(Arity arity, const char* reason, std::initializer_list<const char*> names) {
+    for (const char* name : names) options_.push_back({name, Ignored{arity}, reason});
+  }
+
+  // For those that can, unless they have one of the `neutral` values.
+  void refuse(Arity arity, const std::vector<std::string>& neutral, std::initializer_list<const char*> names) {
+    for (const char* name : names) options_.push_back({name, Unsupported{arity, neutral}});
+  }
+
+  std::vector<Option> options() && { return std::move(options_); }
+
+ private:
+  std::vector<Option> options_;
+};
+
+void add_ignored(Table& table) {
+  constexpr const char* kTuning = "it tunes a part of vLLM that Octavo does not have";
+  table.ignore(
+      kSwitch, kTuning,
+      {"enforce-eager", "disable-custom-all-reduce", "disable-cascade-attn", "disable-async-output-proc",
+       "disable-frontend-multiprocessing", "disable-fastapi-docs", "use-v2-block-manager", "enable-expert-parallel"});
+  table.ignore(kOne, kTuning,
+               {"compilation-config", "optimization-level", "performance-mode", "attention-backend",
+                "max-seq-len-to-capture", "num-scheduler-steps", "swap-space", "distributed-executor-backend",
+                "max-parallel-loading-workers", "api-server-count", "prefix-caching-hash-algo", "mamba-cache-mode",
+                "kv-offloading-backend", "guided-decoding-backend", "stream-interval"});
+  table.ignore(kMany, kTuning, {"cudagraph-capture-sizes"});
+  table.ignore(
+      kSwitch, "Octavo always does this",
+      {"enable-chunked-prefill", "async-scheduling", "enable-prompt-tokens-details", "enable-server-load-tracking"});
+  table.ignore(kSwitch, "Octavo never runs a checkpoint's code", {"trust-remote-code"});
+  table.ignore(kOne, "a request's draws depend only on its own seed", {"seed"});
+
+  constexpr const char* kLogging = "Octavo logs neither requests nor statistics";
+  table.ignore(kSwitch, kLogging,
+               {"enable-log-requests", "disable-log-requests", "disable-log-stats", "disable-uvicorn-access-log"});
+  table.ignore(kOne, kLogging, {"uvicorn-log-level", "max-log-len"});
+
+  constexpr const char* kMedia = "Octavo reads only text";
+  table.ignore(kSwitch, kMedia, {"language-model-only"});
+  table.ignore(kOne, kMedia,
+               {"limit-mm-per-prompt", "mm-processor-kwargs", "mm-processor-cache-gb", "allowed-local-media-path"});
+  table.ignore(kMany, kMedia, {"allowed-media-domains"});
+  table.ignore(kOne, "it has no effect without --enable-lora", {"max-loras", "max-lora-rank", "max-cpu-loras"});
+}
+
+void add_unsupported(Table& table) {
+  table.refuse(kOne, {"1"}, {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"});
+  table.refuse(kOne, {"0"}, {"cpu-offload-gb", "kv-offloading-size"});
+  table.refuse(kOne, {"auto"}, {"kv-cache-dtype", "chat-template-content-format"});
+  table.refuse(kOne, {"auto", "hf"}, {"tokenizer-mode", "config-format"});
+  table.refuse(kOne, {"auto", "generate"}, {"runner", "task"});
+  table.refuse(kOne, {"auto", "none"}, {"convert"});
+  table.refuse(kOne, {"None"}, {"quantization"});
+  table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
+  table.refuse(kOne, {"assistant"}, {"response-role"});
+  table.refuse(kOne, {"{}"}, {"hf-overrides", "rope-scaling", "structured-outputs-config"});
+  table.refuse(kOne, {},
+               {"rope-theta", "speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config",
+                "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
+  table.refuse(kMany, {}, {"lora-modules", "logits-processors"});
+  table.refuse(kSwitch, {"false"},
+               {"enable-lora", "enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",
+                "enable-request-id-headers", "enable-ssl-refresh", "return-tokens-as-token-ids",
+                "disable-sliding-window", "grpc"});
+}
+
+}  // namespace
+
+std::vector<Option> other_vllm_options() {
+  Table table;
+  add_ignored(table);
+  add_unsupported(table);
+  return std::move(table).options();
+}
+
+}  // namespace octavo
