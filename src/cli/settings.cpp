@@ -49,6 +49,13 @@ std::vector<Option> options_of(ServerOptions& server) {
       {"allow-credentials", &server.allow_credentials, "Let them send cookies"},
       {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
       {"chat-template", &server.chat_template, "A Jinja template, or its file, in place of the model's own"},
+      {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
+       "A JSON object of variables for the template, unless a request gives them"},
+      {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own template"},
+      {"tool-call-parser", &server.tool_call_parser,
+       "hermes, llama3_json, mistral, pythonic, qwen3_coder, none, or auto to go by the template"},
+      {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, qwen3, none, or auto to go by the template"},
+      {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
   };
 }
 

@@ -6,7 +6,9 @@ namespace octavo {
 
 Choice::Choice(const Request& request, const Tokenizer* tokenizer, const StopStrings& stops)
     : params_(&request.params), matcher_(stops, request.params.include_stop_str_in_output) {
-  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, request.prompt, params_->skip_special_tokens);
+  if (tokenizer != nullptr) {
+    detokenizer_.emplace(*tokenizer, request.prompt, params_->skip_special_tokens, params_->kept_special_tokens);
+  }
 }
 
 void Choice::push(ScoredToken token, Ending ending, ChoiceDelta& delta) {

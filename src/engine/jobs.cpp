@@ -46,9 +46,15 @@ uint64_t fresh_seed() {
   return std::uniform_int_distribution<uint64_t>()(entropy);
 }
 
+// The label keeps a salt from spelling out a page, whose hash would then start another chain.
+Digest salted_scope(std::string_view salt) {
+  constexpr std::string_view kLabel = "the scope of a cache salt, not a page";
+  return sha256({std::as_bytes(std::span(kLabel)), std::as_bytes(std::span(salt))});
+}
+
 // Without prefix caching, the choices of one request still share their prompt with each other.
 std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, bool prefix_caching) {
-  if (prefix_caching) return Digest{};
+  if (prefix_caching) return request.cache_salt.empty() ? Digest{} : salted_scope(request.cache_salt);
   if (request.params.n == 1) return std::nullopt;
   return sha256({std::as_bytes(std::span(&first_id, 1))});
 }

@@ -31,6 +31,7 @@ struct SamplingParams {
   std::vector<std::string> stop;
   bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;
+  std::vector<TokenId> kept_special_tokens;  // In the text all the same, for a parser of it.
 
   // If set, tokens come with their logprob, and with this many of the likeliest ones.
   std::optional<int> logprobs;
@@ -40,7 +41,8 @@ struct SamplingParams {
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
-  int priority = 0;  // Lower goes first. Needs the scheduling policy "priority".
+  int priority = 0;        // Lower goes first. Needs the scheduling policy "priority".
+  std::string cache_salt;  // Only requests with the same one share cached prefixes.
 };
 
 }  // namespace octavo

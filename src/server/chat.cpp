@@ -1,11 +1,14 @@
 // POST /v1/chat/completions
 
 #include <array>
+#include <map>
 
 #include "server/conversation.h"
 #include "server/openai_format.h"
+#include "server/openai_message.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
+#include "server/tool_use.h"
 
 namespace octavo::server {
 namespace {
@@ -15,7 +18,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"echo", "false"},
     {"function_call", R"("none")"},
     {"functions", "[]"},
-    {"include_reasoning", "true"},
     {"media_io_kwargs", "{}"},
     {"mm_processor_kwargs", "{}"},
     {"modalities", R"(["text"])"},
@@ -24,26 +26,25 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"return_assistant_tokens_mask", "false"},
     {"return_prompt_text", "false"},
     {"store", "false"},
-    {"tools", "[]"},
     {"verbosity"},
     {"web_search_options"},
 });
 
 class ChatFormat : public OpenAiFormat {
  public:
-  ChatFormat(const ServedModel& model, const Field& body, const SamplingParams& params)
+  ChatFormat(const ServedModel& model, const Field& body, const SamplingParams& params, parsers::ReplySyntax syntax)
       : OpenAiFormat({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, model, body, params),
-        top_(params.logprobs) {}
+        top_(params.logprobs),
+        syntax_(std::move(syntax)),
+        include_reasoning_(body["include_reasoning"].value_or(true)) {}
 
   std::string response(std::span<const Choice> choices, const Usage& usage) override {
     std::string out;
     JsonWriter json = begin_response(out);
     for (const Choice& choice : choices) {
-      json.begin_object().field("index", choice.index).key("message").begin_object();
-      json.field("role", "assistant").field("content", choice.output.text);
-      json.null_fields({"refusal", "annotations", "audio", "function_call", "reasoning"});
-      json.key("tool_calls").begin_array().end_array().end_object();
-      write_details(json, choice);
+      MessageWriter message(syntax_, include_reasoning_);
+      message.write_message(json.begin_object().field("index", choice.index).key("message"), choice.output);
+      write_details(json, choice, message);
       json.field("routed_experts", nullptr).end_object();
     }
     write_prompt_logprobs(json.end_array(), choices.front());
@@ -55,9 +56,9 @@ class ChatFormat : public OpenAiFormat {
   void append_piece(std::string& events, const Choice& choice) override {
     if (choice.first) append_role(events, choice);
     JsonWriter json = begin_chunk(events);
-    json.begin_object().field("index", choice.index);
-    json.key("delta").begin_object().field("content", choice.output.text).end_object();
-    write_details(json, choice);
+    MessageWriter& message = messages_.try_emplace(choice.index, syntax_, include_reasoning_).first->second;
+    message.write_delta(json.begin_object().field("index", choice.index).key("delta"), choice.output);
+    write_details(json, choice, message);
     end_chunk(json.end_object().end_array(), events, choice.usage);
   }
 
@@ -71,14 +72,17 @@ class ChatFormat : public OpenAiFormat {
     end_chunk(json, events, {choice.usage.prompt_tokens, choice.usage.cached_tokens});
   }
 
-  void write_details(JsonWriter& json, const Choice& choice) const {
+  void write_details(JsonWriter& json, const Choice& choice, const MessageWriter& message) const {
     json.key("logprobs");
     top_ ? logprobs().write_chat(json, choice.output.tokens, *top_) : void(json.value(nullptr));
-    write_finish(json, choice.output.finish);
+    write_finish(json, choice.output.finish, message.made_calls());
     write_token_ids(json, choice);
   }
 
   std::optional<int> top_;
+  parsers::ReplySyntax syntax_;
+  bool include_reasoning_;
+  std::map<size_t, MessageWriter> messages_;  // Of a stream, by choice.
 };
 
 std::optional<int> read_logprobs(const Field& body) {
@@ -92,22 +96,24 @@ std::optional<int> read_logprobs(const Field& body) {
 
 Job read_chat_completion(const ServedModel& model, const Field& body) {
   refuse_unsupported(body, kUnsupported);
-  if (const Field choice = body["tool_choice"]; choice && !choice.equals(R"("none")") && !choice.equals(R"("auto")")) {
-    choice.refuse("tools are not supported");
-  }
   const ModelInfo& info = model.engine().info();
   const std::string_view limit_name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens";
 
   SamplingParams params = read_sampling(body, info);
   params.logprobs = read_logprobs(body);
   const std::optional<int> max_tokens = read_max_tokens(body[limit_name], params.prompt_logprobs.has_value());
+
+  Conversation conversation = read_conversation(model, body);
+  parsers::ReplySyntax syntax = read_reply_syntax(body, conversation);
+  params.kept_special_tokens = marker_tokens(syntax, *model.engine().tokenizer());
   Job job{.field_names = {{"prompt", "messages"}, {"logprobs", "top_logprobs"}, {"max_tokens", limit_name}},
-          .format = std::make_unique<ChatFormat>(model, body, params),
+          .format = std::make_unique<ChatFormat>(model, body, params, std::move(syntax)),
           .stream = body["stream"].value_or(false)};
 
-  std::vector<TokenId> prompt = conversation_prompt(model, body);
+  std::vector<TokenId>& prompt = conversation.prompt;
+  Truncation(body, max_tokens.value_or(1), info).apply(prompt);
   params.max_tokens = max_tokens ? max_tokens : fit_max_tokens(params.max_tokens, prompt.size(), info);
-  job.requests.push_back({std::move(prompt), std::move(params), body["priority"].value_or(0)});
+  job.requests.push_back({std::move(prompt), std::move(params), body["priority"].value_or(0), read_cache_salt(body)});
   return job;
 }
 

@@ -28,7 +28,8 @@ struct Echo {
   std::vector<int> text_offsets;
 };
 
-Echo make_echo(const Tokenizer* tokenizer, const Field& prompt, std::span<const TokenId> tokens) {
+// `text` is what was sent, if the tokens are all of a text.
+Echo make_echo(const Tokenizer* tokenizer, const Field* text, std::span<const TokenId> tokens) {
   Echo echo{.text_offsets = std::vector<int>(tokens.size())};
   if (tokenizer == nullptr) return echo;
   Detokenizer detokenizer(*tokenizer, {}, false);
@@ -38,10 +39,10 @@ Echo make_echo(const Tokenizer* tokenizer, const Field& prompt, std::span<const 
     echo.text += piece;
     echo.characters += count_characters(piece);
   }
-  if (!prompt.is_string()) return echo;
+  if (text == nullptr) return echo;
 
   // A text comes back as it was sent, without what the tokenizer put before it.
-  echo.text = prompt.as<std::string>();
+  echo.text = text->as<std::string>();
   const int characters = count_characters(echo.text);
   const int added = std::max(echo.characters - characters, 0);
   for (int& offset : echo.text_offsets) offset = std::max(offset - added, 0);
@@ -138,6 +139,7 @@ Job read_completion(const ServedModel& model, const Field& body) {
   const bool echo = body["echo"].value_or(false);
   const bool add_special_tokens = body["add_special_tokens"].value_or(true);
   const int priority = body["priority"].value_or(0);
+  const std::string cache_salt = read_cache_salt(body);
   Job job{.stream = body["stream"].value_or(false)};
 
   SamplingParams params = read_sampling(body, info);
@@ -148,16 +150,20 @@ Job read_completion(const ServedModel& model, const Field& body) {
     job.field_names.emplace_back("prompt_logprobs", "logprobs");
   }
 
+  const Truncation truncation(body, max_tokens.value_or(kDefaultMaxTokens), info);
   std::vector<Echo> echoes;
   for (const Field& prompt : split_prompts(body["prompt"], params)) {
-    Request& request = job.requests.emplace_back(Request{.params = params, .priority = priority});
+    Request& request =
+        job.requests.emplace_back(Request{.params = params, .priority = priority, .cache_salt = cache_salt});
     request.prompt = prompt.is_string()
                          ? model.tokenizer_for(prompt).encode(prompt.as<std::string>(), add_special_tokens)
                          : prompt.as<std::vector<TokenId>>();
+    const bool is_cut = truncation.apply(request.prompt);
     request.params.max_tokens =
         max_tokens ? max_tokens : fit_max_tokens(kDefaultMaxTokens, request.prompt.size(), info);
     if (!echo) continue;
-    echoes.push_back(make_echo(model.engine().tokenizer(), prompt, request.prompt));
+    echoes.push_back(
+        make_echo(model.engine().tokenizer(), prompt.is_string() && !is_cut ? &prompt : nullptr, request.prompt));
     // One scoring of the prompt serves both fields.
     if (params.prompt_logprobs >= 0) request.params.prompt_logprobs = std::max(params.prompt_logprobs, params.logprobs);
   }

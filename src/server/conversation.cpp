@@ -33,7 +33,7 @@ Json read_tool_call(const Field& call) {
   if (!function["name"].is_string()) function["name"].refuse_type("a string");
   const Field arguments = function["arguments"];
   Json result = *call.json();
-  if (!arguments || arguments.equals(R"("")")) {
+  if (!arguments || arguments.equals(R"("")") || arguments.equals(R"("null")")) {
     result["function"]["arguments"] = Json::object();
   } else if (arguments.is_string()) {
     try {
@@ -67,28 +67,44 @@ ChatOptions read_chat_options(const Field& body) {
   if (options.add_generation_prompt && options.continue_final_message) {
     body["continue_final_message"].refuse("so is add_generation_prompt");
   }
-  if (const Field variables = body["chat_template_kwargs"]; !variables.members().empty()) {
-    options.variables = variables.json();
-  }
-  if (const Field source = body["chat_template"]) source.refuse("a request cannot bring its own template");
   return options;
+}
+
+Json read_variables(const Field& given, const Json& defaults) {
+  if (given && !given.is_object()) given.refuse_type("an object");
+  Json variables = given ? *given.json() : Json::object();
+  for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) {
+    if (Json& variable = variables[name]; variable.is_null()) variable = value;
+  }
+  return variables;
+}
+
+std::string continued_text(const Field& messages, const ChatOptions& options) {
+  if (!options.continue_final_message) return "";
+  return read_content(messages.item(messages.size() - 1)["content"], false).get<std::string>();
 }
 
 }  // namespace
 
-std::vector<TokenId> conversation_prompt(const ServedModel& model, const Field& body) {
+Conversation read_conversation(const ServedModel& model, const Field& body) {
   const Field messages = body["messages"];
   if (!messages) messages.refuse_type("a list");
   if (messages.size() == 0) messages.refuse("a conversation needs a message");
-  const ChatTemplate& chat_template = model.chat_template_for(messages);
-  const ChatOptions options = read_chat_options(body);
+  const ChatSettings& settings = model.chat_settings();
+  const ChatTemplate chat_template = model.chat_template_for(messages, body["chat_template"]);
+  const Json variables = read_variables(body["chat_template_kwargs"], settings.default_variables());
+  ChatOptions options = read_chat_options(body);
+  options.variables = &variables;
   const bool as_parts = chat_template.wants_content_parts(options);
 
   Json conversation = Json::array();
   for (const Field& message : messages.items()) conversation.push_back(read_message(message, as_parts));
+  const std::string text = chat_template.render(conversation, options);
+  const std::string_view source = chat_template.source(options);
   // A template writes its own BOS.
   const bool add_special_tokens = body["add_special_tokens"].value_or(false);
-  return model.tokenizer_for(messages).encode(chat_template.render(conversation, options), add_special_tokens);
+  return {model.tokenizer_for(messages).encode(text, add_special_tokens), settings.tool_format(source),
+          parsers::thinking_after(settings.reasoning_format(source), text, continued_text(messages, options))};
 }
 
 }  // namespace octavo::server

@@ -4,11 +4,18 @@
 
 #include "server/field.h"
 #include "server/model.h"
+#include "text/parsers/formats.h"
 
 namespace octavo::server {
 
-// The prompt for a body with OpenAI's `messages` and vLLM's options for templates. Throws
-// InvalidArgument.
-std::vector<TokenId> conversation_prompt(const ServedModel& model, const Field& body);
+struct Conversation {
+  std::vector<TokenId> prompt;
+  // How the model will write its reply.
+  const parsers::ToolFormat* tool_format = nullptr;  // Null if that is not known.
+  parsers::Thinking thinking = parsers::Thinking::kOver;
+};
+
+// From a body with OpenAI's `messages` and vLLM's options for templates. Throws InvalidArgument.
+Conversation read_conversation(const ServedModel& model, const Field& body);
 
 }  // namespace octavo::server

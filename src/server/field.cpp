@@ -36,6 +36,8 @@ bool Field::is_number() const { return json_ && json_->is_number(); }
 
 bool Field::is_list() const { return json_ && json_->is_array(); }
 
+bool Field::is_object() const { return json_ && json_->is_object(); }
+
 bool Field::equals(std::string_view text) const { return json_ && *json_ == parse_json(text); }
 
 Field Field::operator[](std::string_view key) const {

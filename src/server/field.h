@@ -28,6 +28,7 @@ class Field {
   bool is_string() const;
   bool is_number() const;
   bool is_list() const;
+  bool is_object() const;
   // Whether it is the value that this JSON spells.
   bool equals(std::string_view text) const;
 

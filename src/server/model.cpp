@@ -8,8 +8,8 @@
 namespace octavo::server {
 
 ServedModel::ServedModel(Engine& engine, std::string root, std::vector<std::string> names,
-                         const std::optional<std::string>& template_source)
-    : engine_(engine), root_(std::move(root)), names_(std::move(names)) {
+                         const std::optional<std::string>& template_source, ChatSettings chat_settings)
+    : engine_(engine), root_(std::move(root)), names_(std::move(names)), chat_settings_(std::move(chat_settings)) {
   if (names_.empty()) names_.push_back(root_);
   if (engine.tokenizer() == nullptr) return;
   try {
@@ -32,8 +32,16 @@ const Tokenizer& ServedModel::tokenizer_for(const Field& field) const {
   return *engine_.tokenizer();
 }
 
-const ChatTemplate& ServedModel::chat_template_for(const Field& field) const {
+ChatTemplate ServedModel::chat_template_for(const Field& field, const Field& source) const {
   tokenizer_for(field);
+  if (source) {
+    if (!chat_settings_.trusts_request_template()) source.refuse("that needs --trust-request-chat-template");
+    try {
+      return *ChatTemplate::load(engine_.info().tokenizer_folder, source.as<std::string>());
+    } catch (const LoadError& error) {
+      throw InvalidArgument(source.path(), "{}", error.what());
+    }
+  }
   if (!chat_template_) throw InvalidArgument(field.path(), "{}: give one with --chat-template", why_no_template_);
   return *chat_template_;
 }

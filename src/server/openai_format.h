@@ -35,7 +35,7 @@ class OpenAiFormat : public Format {
   void end_chunk(JsonWriter& json, std::string& events, const Usage& usage) const;
 
   // Each writes its fields, as null if they were not asked for.
-  static void write_finish(JsonWriter& json, const std::optional<Finish>& finish);
+  static void write_finish(JsonWriter& json, const std::optional<Finish>& finish, bool made_calls = false);
   void write_token_ids(JsonWriter& json, const Choice& choice) const;
   void write_prompt_token_ids(JsonWriter& json, const Choice& choice) const;
   void write_prompt_logprobs(JsonWriter& json, const Choice& choice) const;

@@ -1,5 +1,6 @@
 #include "server/openai_request.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -12,7 +13,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"allowed_token_ids"},
     {"bad_words", "[]"},
     {"best_of", "1"},
-    {"cache_salt"},
     {"ec_transfer_params"},
     {"guided_choice"},
     {"guided_grammar"},
@@ -31,8 +31,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"structural_tag"},
     {"structured_outputs"},
     {"thinking_token_budget"},
-    {"truncate_prompt_tokens"},
-    {"truncation_side"},
     {"use_beam_search", "false"},
     {"vllm_xargs", "{}"},
 });
@@ -100,6 +98,35 @@ std::optional<int> read_max_tokens(const Field& field, bool returns_prompt) {
 
 std::optional<int> fit_max_tokens(std::optional<int> wanted, size_t prompt_length, const ModelInfo& model) {
   return wanted && std::cmp_less_equal(prompt_length + *wanted, model.max_model_len) ? wanted : std::nullopt;
+}
+
+std::string read_cache_salt(const Field& body) {
+  constexpr size_t kLongest = 1024;  // Every prompt gets a copy.
+  const Field field = body["cache_salt"];
+  auto salt = field.value_or<std::string>("");
+  if (field && (salt.empty() || salt.size() > kLongest)) field.refuse(format("it must have 1 to {} bytes", kLongest));
+  return salt;
+}
+
+Truncation::Truncation(const Field& body, int output_tokens, const ModelInfo& model) {
+  const auto side = body["truncation_side"].value_or<std::string>("left");
+  if (side != "left" && side != "right") body["truncation_side"].refuse(R"(it must be "left" or "right")");
+  keeps_end_ = side == "left";
+
+  const Field limit = body["truncate_prompt_tokens"];
+  limit.read(limit_);
+  if (limit_ == -1) {
+    limit_ = std::max(model.max_model_len - std::max(output_tokens, 0), 1);
+  } else if (limit_ && (*limit_ < 1 || *limit_ > model.max_model_len)) {
+    limit.refuse(format("it must be -1, or from 1 to the context's {} tokens", model.max_model_len));
+  }
+}
+
+bool Truncation::apply(std::vector<TokenId>& prompt) const {
+  if (!limit_ || std::ssize(prompt) <= *limit_) return false;
+  if (keeps_end_) prompt.erase(prompt.begin(), prompt.end() - *limit_);
+  prompt.resize(*limit_);
+  return true;
 }
 
 }  // namespace octavo::server

@@ -4,7 +4,9 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/engine.h"
 #include "server/field.h"
@@ -29,5 +31,22 @@ std::optional<int> read_max_tokens(const Field& field, bool returns_prompt);
 
 // A default for max_tokens, cut to what the prompt leaves of the context.
 std::optional<int> fit_max_tokens(std::optional<int> wanted, size_t prompt_length, const ModelInfo& model);
+
+// Empty if the field is absent.
+std::string read_cache_salt(const Field& body);
+
+// truncate_prompt_tokens and truncation_side.
+class Truncation {
+ public:
+  // A limit of -1 leaves room in the context for `output_tokens`.
+  Truncation(const Field& body, int output_tokens, const ModelInfo& model);
+
+  // Returns whether the prompt was too long.
+  bool apply(std::vector<TokenId>& prompt) const;
+
+ private:
+  std::optional<int> limit_;
+  bool keeps_end_;
+};
 
 }  // namespace octavo::server

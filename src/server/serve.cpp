@@ -32,6 +32,7 @@ void serve(const EngineOptions& engine_options, const ServerOptions& options) {
   allow_many_connections();
   // What can fail quickly comes before the model.
   const std::optional<std::string> template_source = read_template_source(options.chat_template);
+  const server::ChatSettings chat(options);
   const server::ApiKeys keys(options.api_key);
   const server::Cors cors(options);
   const std::unique_ptr<server::TlsContext> tls = server::TlsContext::from(options);
@@ -39,7 +40,7 @@ void serve(const EngineOptions& engine_options, const ServerOptions& options) {
       options.uds.empty() ? server::Listener(options.host, options.port) : server::Listener(options.uds);
 
   Engine engine(engine_options);
-  const server::ServedModel model(engine, engine_options.model, options.served_model_name, template_source);
+  const server::ServedModel model(engine, engine_options.model, options.served_model_name, template_source, chat);
   const server::Api api(model, keys, cors, options.root_path);
   server::HttpServer http(listener, tls.get(), api, {});
   log_info("Serving {} at {}://{}", model.names().front(), tls ? "https" : "http", listener.address());

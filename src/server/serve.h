@@ -24,6 +24,11 @@ struct ServerOptions {
   bool allow_credentials = false;
   std::vector<std::string> served_model_name;
   std::string chat_template;
+  std::string default_chat_template_kwargs = "{}";
+  bool trust_request_chat_template = false;
+  std::string tool_call_parser = "auto";
+  std::string reasoning_parser = "auto";
+  bool enable_auto_tool_choice = false;  // Means nothing: it is always on.
 };
 
 // Loads the model and serves it until SIGINT or SIGTERM. Throws Error if it cannot start, or if the

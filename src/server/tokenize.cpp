@@ -13,7 +13,7 @@ HttpResponse tokenize(const ServedModel& model, const Field& body) {
   if (prompt && body["messages"]) prompt.refuse("messages are given too");
   const Tokenizer& tokenizer = model.tokenizer_for(body["messages"] ? body["messages"] : prompt);
   const std::vector<TokenId> tokens =
-      body["messages"] ? conversation_prompt(model, body)
+      body["messages"] ? read_conversation(model, body).prompt
                        : tokenizer.encode(prompt.as<std::string>(), body["add_special_tokens"].value_or(true));
 
   HttpResponse response;

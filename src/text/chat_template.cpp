@@ -61,8 +61,10 @@ Sources read_sources(const fs::path& folder) {
 }
 
 struct Compiled {
-  explicit Compiled(std::string_view source) : program(source), wants_parts(loops_over_content(program.root())) {}
+  explicit Compiled(std::string_view text)
+      : source(text), program(text), wants_parts(loops_over_content(program.root())) {}
 
+  std::string source;
   jinja::Template program;
   bool wants_parts;
 };
@@ -185,6 +187,11 @@ std::string ChatTemplate::render(const Json& messages, const ChatOptions& option
 bool ChatTemplate::wants_content_parts(const ChatOptions& options) const {
   const Compiled* chosen = templates_->choose(options);
   return chosen != nullptr && chosen->wants_parts;
+}
+
+std::string_view ChatTemplate::source(const ChatOptions& options) const {
+  const Compiled* chosen = templates_->choose(options);
+  return chosen == nullptr ? std::string_view() : chosen->source;
 }
 
 }  // namespace octavo

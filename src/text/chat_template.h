@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/json_fwd.h"
 
@@ -34,6 +35,9 @@ class ChatTemplate {
   // Whether the template for these options loops over a message's content, and so wants it as a
   // list of parts rather than as a string.
   bool wants_content_parts(const ChatOptions& options = {}) const;
+
+  // Of the template for these options, or empty if there is none.
+  std::string_view source(const ChatOptions& options = {}) const;
 
  private:
   struct Templates;

@@ -1,10 +1,13 @@
 // `--device stub`: a back end that computes nothing, for testing what lies above one. It always
-// draws the same token, finds every token impossible, and fails on reading the fatal one.
+// draws the same token, finds every token impossible, and fails on reading the fatal one. But if a
+// prompt has tokens between two script marks, it draws those and then ends; for that the request
+// needs a penalty, since only then is a back end shown all of a prompt.
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
 #include <limits>
+#include <map>
 #include <span>
 #include <thread>
 #include <vector>
@@ -16,6 +19,8 @@ namespace {
 
 constexpr int32_t kDrawnToken = 300;
 constexpr int32_t kFatalToken = 666;
+constexpr int32_t kScriptMark = 3;
+constexpr int32_t kEndToken = 2;
 constexpr std::chrono::milliseconds kStepTime{2};
 constexpr float kImpossible = -std::numeric_limits<float>::infinity();
 
@@ -45,16 +50,21 @@ class StubModel {
   static uint64_t page_bytes() { return 1 << 16; }
   static void allocate_cache(int32_t /*pages*/) {}
 
-  static void forward(const OctavoStep& step) {
+  void forward(const OctavoStep& step) {
     if (std::ranges::count(std::span(step.tokens, step.token_count), kFatalToken) > 0) {
       throw Failure(OCTAVO_FAILED, "it read the fatal token");
+    }
+    for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) admit(admission);
+    row_slots_.clear();
+    for (const OctavoSpan& span : std::span(step.spans, step.span_count)) {
+      row_slots_.insert(row_slots_.end(), span.output_count, span.slot);
     }
   }
 
   void sample(const OctavoQueries& queries) {
     std::vector<OctavoAnswer>& answers = in_flight_.emplace_back();
     for (const OctavoQuery& query : std::span(queries.rows, queries.count)) {
-      const int32_t token = query.token == OCTAVO_NONE ? kDrawnToken : query.token;
+      const int32_t token = query.token == OCTAVO_NONE ? draw(row_slots_[answers.size()]) : query.token;
       answers.push_back({token, kImpossible, token + 1});
     }
   }
@@ -71,6 +81,29 @@ class StubModel {
   }
 
  private:
+  struct Script {
+    std::vector<int32_t> tokens;
+    size_t drawn = 0;
+  };
+
+  void admit(const OctavoAdmission& admission) {
+    scripts_.erase(admission.slot);
+    const std::span history(admission.history, admission.history_count);
+    const auto mark = std::ranges::find(history, kScriptMark);
+    if (mark == history.end()) return;
+    scripts_[admission.slot] = {{mark + 1, std::find(mark + 1, history.end(), kScriptMark)},
+                                history.size() - admission.prompt_count};
+  }
+
+  int32_t draw(int32_t slot) {
+    const auto found = scripts_.find(slot);
+    if (found == scripts_.end()) return kDrawnToken;
+    auto& [tokens, drawn] = found->second;
+    return drawn < tokens.size() ? tokens[drawn++] : kEndToken;
+  }
+
+  std::map<int32_t, Script> scripts_;  // By slot.
+  std::vector<int32_t> row_slots_;
   std::deque<std::vector<OctavoAnswer>> in_flight_;
   std::vector<OctavoAnswer> retired_;
   std::vector<OctavoLogprob> top_;

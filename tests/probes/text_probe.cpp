@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "text/chat_template.h"
+#include "text/parsers/reply_parser.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -30,6 +31,9 @@ class Probe {
       return template_.has_value();
     }
     if (call == "wants_content_parts") return template_->wants_content_parts();
+    if (call == "formats")
+      return {name_of(tool_format()), name_of(parsers::detect_reasoning_format(template_->source()))};
+    if (call == "parse_reply") return parse_reply(request);
     const auto optional = [&](const char* key) { return request.contains(key) ? &request.at(key) : nullptr; };
     return template_->render(request.at("messages"),
                              {.add_generation_prompt = request.value("add_generation_prompt", false),
@@ -40,6 +44,21 @@ class Probe {
   }
 
  private:
+  static Json name_of(const auto* format) { return format == nullptr ? Json() : Json(format->name); }
+
+  const parsers::ToolFormat* tool_format() const { return parsers::detect_tool_format(template_->source()); }
+
+  // The names and the arguments of the calls, in turn.
+  Json parse_reply(const Json& request) const {
+    parsers::ReplySyntax syntax{.tool_format = tool_format()};
+    syntax.tools.add(request.at("tool").at("name").get<std::string>(), &request.at("tool").at("parameters"));
+    Json texts = Json::array();
+    for (const auto& [kind, text] : parsers::ReplyParser(syntax).push(request.at("text").get<std::string>(), true)) {
+      if (kind != parsers::Segment::kContent) texts.push_back(text);
+    }
+    return texts;
+  }
+
   std::string stream(const Json& request) const {
     Detokenizer detokenizer(*tokenizer_, request.at("prompt").get<std::vector<TokenId>>(), request.at("skip"));
     std::string text;

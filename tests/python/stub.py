@@ -7,6 +7,7 @@ from server import serve
 
 DRAWN_TOKEN = 300
 FATAL_TOKEN = 666
+SCRIPT_MARK = "<repo_name>"
 # Filling it would take half an hour, so a request that ends was aborted.
 CONTEXT = 1_000_000
 
@@ -19,6 +20,11 @@ def copy_without_weights(model, folder, **edits):
         path = folder / f"{stem}.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
+
+
+def scripted(reply):
+    """The fields of a chat request that the stub answers with this text."""
+    return {"messages": [{"role": "user", "content": SCRIPT_MARK + reply + SCRIPT_MARK}], "presence_penalty": 1}
 
 
 def serve_stub(chat_model, folder, *flags, exit_code=0, **edits):

@@ -8,14 +8,17 @@
 
 namespace octavo {
 
-Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens)
+Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens,
+                         std::span<const TokenId> kept)
     : pipeline_(tokenizer.pipeline_.get()),
       skip_special_tokens_(skip_special_tokens),
+      kept_(kept),
       at_start_(std::ranges::none_of(
           prompt, [&](TokenId token) { return pipeline_->text_of(token, skip_special_tokens).has_value(); })) {}
 
 std::string Detokenizer::push(TokenId token) {
-  auto piece = pipeline_->text_of(token, skip_special_tokens_, at_start_);
+  const bool is_kept = std::ranges::find(kept_, token) != kept_.end();
+  auto piece = pipeline_->text_of(token, skip_special_tokens_ && !is_kept, at_start_);
   if (!piece) return {};
   if (std::exchange(at_start_, false)) pipeline_->decoder.strip_start(piece->bytes);
   held_ += piece->bytes;

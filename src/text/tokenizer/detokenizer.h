@@ -14,8 +14,9 @@ namespace octavo {
 class Detokenizer {
  public:
   // The prompt adds no text. It decides only whether the output is the start of one, where some
-  // tokenizers strip a space.
-  Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens);
+  // tokenizers strip a space. `kept` are never skipped, and must outlive this.
+  Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens,
+              std::span<const TokenId> kept = {});
 
   // The new text, always valid UTF-8: an incomplete character is held back.
   std::string push(TokenId token);
@@ -28,6 +29,7 @@ class Detokenizer {
 
   const tokenizer::Pipeline* pipeline_;
   bool skip_special_tokens_;
+  std::span<const TokenId> kept_;
   bool at_start_ = true;
   std::string held_;
 };
