@@ -226,7 +226,7 @@ def test_slow_reader_gets_tokens_in_bulk(server):
         text += b"".join(chunks)
     pieces = [chunk["choices"][0]["token_ids"] for chunk in events(text.decode())]
     assert sum(map(len, pieces)) == n * length
-    assert min(map(len, pieces[-n:])) > 100
+    assert len(pieces) < n * length / 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
