@@ -19,11 +19,12 @@ octavo_library(schedule octavo_cache)
 octavo_library(worker octavo_models octavo_step ${CMAKE_DL_LIBS})
 octavo_library(engine octavo_schedule octavo_worker octavo_text octavo_checkpoint_hub)
 octavo_library(server octavo_engine deps::ssl)
+octavo_library(batch octavo_server)
 octavo_library(loadgen octavo_text_tokenizer octavo_checkpoint_hub)
 
 octavo_sources(cli_sources cli)
 add_executable(octavo ${cli_sources})
-target_link_libraries(octavo PRIVATE octavo_server octavo_loadgen deps::yaml)
+target_link_libraries(octavo PRIVATE octavo_batch octavo_loadgen deps::yaml)
 target_compile_definitions(octavo_server PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
 # These run once, and optimising them would take longer than all the rest of the folder.
 set_source_files_properties(cli/command.cpp cli/config_file.cpp cli/vllm_flags.cpp PROPERTIES COMPILE_OPTIONS -O0)

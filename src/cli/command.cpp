@@ -81,7 +81,8 @@ const Command* parse_command_line(const Command& root, const std::string& versio
   declare(app, root, chosen);
 
   std::vector<std::string> last_first;
-  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(last_first), standard_spelling);
+  std::transform(arguments.rbegin(), arguments.rend(), std::back_inserter(last_first),
+                 [&](const char* argument) { return standard_spelling(argument, arguments.front()); });
   try {
     app.parse(last_first);
   } catch (const CLI::Success& answer) {

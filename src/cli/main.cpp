@@ -25,6 +25,8 @@ std::vector<Option> all_options_of(Settings&... settings) {
 void run(std::span<char*> arguments) {
   EngineOptions engine;
   ServerOptions server;
+  BatchOptions batch;
+  ChatOptions chat;
   BenchOptions bench;
   LatencyOptions latency;
   ThroughputOptions throughput;
@@ -32,6 +34,13 @@ void run(std::span<char*> arguments) {
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
                               [&] { serve(engine, server); }};
+  const Command batch_command{"run-batch", "Answer a file of requests in OpenAI's batch format",
+                              all_options_of(engine, batch), [&] { run_batch(engine, batch); }};
+  const Command chat_command{.name = "chat",
+                             .help = "Talk with a running server",
+                             .options = options_of(chat),
+                             .run = [&] { run_chat(chat); },
+                             .takes_operand = false};
   const Command latency_command{"latency", "Time one batch of requests, repeatedly",
                                 all_options_of(engine, latency, bench), [&] { bench_latency(engine, bench, latency); }};
   const Command throughput_command{"throughput", "Time many requests that arrive at once",
@@ -47,7 +56,7 @@ void run(std::span<char*> arguments) {
                               .subcommands = {latency_command, throughput_command, load_command}};
   const Command root{.name = "octavo",
                      .help = "An inference engine for language models",
-                     .subcommands = {serve_command, bench_command}};
+                     .subcommands = {serve_command, bench_command, batch_command, chat_command}};
 
   if (const Command* command = parse_command_line(root, OCTAVO_VERSION, arguments)) command->run();
 }

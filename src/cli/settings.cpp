@@ -33,7 +33,7 @@ std::vector<Option> options_of(EngineOptions& engine) {
 }
 
 std::vector<Option> options_of(ServerOptions& server) {
-  return {
+  std::vector<Option> options = {
       {"host", &server.host, "The address to listen on"},
       {"port", &server.port, "0 picks a free one", 0, 65535},
       {"uds", &server.uds, "A Unix socket's path, in place of --host and --port"},
@@ -47,6 +47,13 @@ std::vector<Option> options_of(ServerOptions& server) {
       {"allowed-methods", &server.allowed_methods, "A JSON list of the methods that they may use"},
       {"allowed-headers", &server.allowed_headers, "A JSON list of the headers that they may send"},
       {"allow-credentials", &server.allow_credentials, "Let them send cookies"},
+  };
+  for (Option& option : reply_options_of(server)) options.push_back(std::move(option));
+  return options;
+}
+
+std::vector<Option> reply_options_of(ServerOptions& server) {
+  return {
       {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
       {"chat-template", &server.chat_template, "A Jinja template, or its file, in place of the model's own"},
       {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
@@ -56,6 +63,31 @@ std::vector<Option> options_of(ServerOptions& server) {
        "hermes, llama3_json, mistral, pythonic, qwen3_coder, none, or auto to go by the template"},
       {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, qwen3, none, or auto to go by the template"},
       {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
+  };
+}
+
+std::vector<Option> options_of(BatchOptions& batch) {
+  constexpr const char* kMetrics = "a batch serves no metrics";
+  std::vector<Option> options = {
+      {"input-file", &batch.input_file, "Or -i: the requests, in OpenAI's batch format"},
+      {"output-file", &batch.output_file, "Or -o: the replies. If it has some already, the batch resumes"},
+      {"output-tmp-dir", Ignored{Arity::kOne}, "the output is a local file"},
+      {"enable-metrics", Ignored{Arity::kSwitch}, kMetrics},
+      {"host", Ignored{Arity::kOne}, kMetrics},
+      {"port", Ignored{Arity::kOne}, kMetrics},
+      {"url", Ignored{Arity::kOne}, kMetrics},
+  };
+  for (Option& option : reply_options_of(batch.server)) options.push_back(std::move(option));
+  return options;
+}
+
+std::vector<Option> options_of(ChatOptions& chat) {
+  return {
+      {"url", &chat.url, "A running server with OpenAI's API"},
+      {"model-name", &chat.model_name, "The model; by default the first that the server lists"},
+      {"api-key", &chat.api_key, "The server's key; by default OPENAI_API_KEY"},
+      {"system-prompt", &chat.system_prompt, "A system message to begin with"},
+      {"quick", &chat.quick, "Or -q: send this one message, print the answer and leave"},
   };
 }
 

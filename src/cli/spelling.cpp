@@ -10,7 +10,17 @@
 namespace octavo {
 namespace {
 
-constexpr auto kShortFlags = std::to_array<std::pair<std::string_view, std::string_view>>({
+struct ShortFlag {
+  std::string_view brief;
+  std::string_view full;
+  std::string_view only_in;  // A subcommand, or empty for any.
+};
+
+// The first that fits is taken.
+constexpr auto kShortFlags = std::to_array<ShortFlag>({
+    {"-i", "--input-file", "run-batch"},
+    {"-o", "--output-file", "run-batch"},
+    {"-q", "--quick", "chat"},
     {"-tp", "--tensor-parallel-size"},
     {"-pp", "--pipeline-parallel-size"},
     {"-dp", "--data-parallel-size"},
@@ -35,9 +45,10 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::string standard_spelling(std::string argument) {
+std::string standard_spelling(std::string argument, std::string_view command) {
   const size_t name_size = std::min(argument.find('='), argument.size());
-  for (const auto& [brief, full] : kShortFlags) {
+  for (const auto& [brief, full, only_in] : kShortFlags) {
+    if (!only_in.empty() && only_in != command) continue;
     if (argument.compare(0, name_size, brief) == 0) return argument.replace(0, name_size, full);
   }
   if (argument.size() == 3 && argument.starts_with("-O")) return format("--optimization-level={}", argument.back());

@@ -5,7 +5,7 @@
 
 #include "loadgen/options.h"
 #include "loadgen/workload.h"
-#include "net/http.h"
+#include "net/openai_client.h"
 
 namespace octavo::loadgen {
 
@@ -29,13 +29,11 @@ class Client {
   Outcome send(const Prompt& prompt) const;
 
  private:
-  Url url_of(const std::string& path) const;
-  std::string first_model() const;
   std::string body_of(const Prompt& prompt) const;
 
   LoadOptions options_;
   bool is_chat_;
-  HttpExchange::Headers headers_;
+  OpenAiClient server_;
   Url url_;
   std::string model_;
 };

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "net/hangup.h"
 #include "net/system.h"
 
 namespace octavo {
@@ -61,7 +62,7 @@ struct HttpExchange::Connection {
 };
 
 HttpExchange::HttpExchange(const std::string& method, const Url& url, const Headers& headers,
-                           std::chrono::seconds timeout, const std::string& body)
+                           std::chrono::seconds timeout, const std::string& body, Hangup* hangup)
     : connection_(std::make_unique<Connection>()) {
   connection_->route = url.origin();
   connection_->client = make_client(url);
@@ -71,6 +72,7 @@ HttpExchange::HttpExchange(const std::string& method, const Url& url, const Head
   client.set_write_timeout(timeout);
   client.set_tcp_nodelay(true);
   client.set_payload_max_length(SIZE_MAX);
+  if (hangup != nullptr) client.set_socket_options([hangup](int socket) { hangup->watch(socket); });
 
   httplib::Headers sent(headers.begin(), headers.end());
   std::string target = url.target;

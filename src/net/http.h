@@ -12,6 +12,8 @@
 
 namespace octavo {
 
+class Hangup;
+
 // A failure that may pass.
 class TransientError : public LoadError {
  public:
@@ -27,7 +29,7 @@ class HttpExchange {
   using Headers = std::map<std::string, std::string>;
 
   HttpExchange(const std::string& method, const Url& url, const Headers& headers, std::chrono::seconds timeout,
-               const std::string& body = "");
+               const std::string& body = "", Hangup* hangup = nullptr);
   ~HttpExchange();
 
   int status() const;

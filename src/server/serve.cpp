@@ -17,15 +17,14 @@ constexpr std::chrono::milliseconds kEngineCheckInterval{200};
 // For clients to get their errors, and for a probe to see /health fail.
 constexpr std::chrono::seconds kFailureGrace{2};
 
-// The flag is a file's path, or the template itself if it looks like one.
+}  // namespace
+
 std::optional<std::string> read_template_source(const std::string& flag) {
   if (flag.empty()) return std::nullopt;
   std::error_code ignored;
   const bool is_source = flag.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(flag, ignored);
   return is_source ? flag : read_text_file(flag);
 }
-
-}  // namespace
 
 void serve(const EngineOptions& engine_options, const ServerOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ struct ServerOptions {
   std::string reasoning_parser = "auto";
   bool enable_auto_tool_choice = false;  // Means nothing: it is always on.
 };
+
+// --chat-template is a file's path, or the template itself if it looks like one. Throws LoadError.
+std::optional<std::string> read_template_source(const std::string& flag);
 
 // Loads the model and serves it until SIGINT or SIGTERM. Throws Error if it cannot start, or if the
 // engine fails.

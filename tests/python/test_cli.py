@@ -57,7 +57,7 @@ def test_version():
     assert re.fullmatch(r"\d+\.\d+\.\d+\n", result.stdout)
 
 
-@pytest.mark.parametrize("command", ["serve", "bench latency", "bench throughput"])
+@pytest.mark.parametrize("command", ["serve", "run-batch", "bench latency", "bench throughput"])
 def test_every_flag_is_documented(command):
     result = run(*command.split(), "--help")
     flags = set(re.findall(r"--[a-z-]+", result.stdout)) - {"--help"}

@@ -18,8 +18,9 @@ USES = {
     "worker": ["models", "step"],
     "engine": ["schedule", "worker", "text"],
     "server": ["engine"],
+    "batch": ["server"],
     "loadgen": ["text", "checkpoint"],
-    "cli": ["server", "loadgen"],
+    "cli": ["batch", "loadgen"],
 }
 OURS = {*USES, "octavo", "common", *(path.name for path in (ROOT / "backends").iterdir() if path.is_dir())}
 
