@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "server/anthropic_format.h"
 #include "server/routes.h"
 
 namespace octavo::server {
@@ -11,16 +12,22 @@ using Report = HttpResponse (*)(const ServedModel&);
 using Compute = HttpResponse (*)(const ServedModel&, const Field&);
 using Generate = Job (*)(const ServedModel&, const Field&);
 
+enum class Errors : uint8_t { kOpenAi, kAnthropic };
+
 struct Route {
   std::string_view method;
   std::string_view path;
   std::variant<Report, Compute, Generate> handler;
   bool needs_key = true;
+  Errors errors = Errors::kOpenAi;
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", read_chat_completion},
     {"POST", "/v1/completions", read_completion},
+    {"POST", "/v1/responses", read_response},
+    {"POST", "/v1/messages", read_anthropic_message, true, Errors::kAnthropic},
+    {"POST", "/v1/messages/count_tokens", count_anthropic_tokens, true, Errors::kAnthropic},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"POST", "/reset_prefix_cache", reset_prefix_cache},
@@ -54,6 +61,19 @@ std::string methods_of(std::string_view path) {
   return methods;
 }
 
+HttpResponse error_response(const Route& route, const ApiError& error) {
+  return route.errors == Errors::kAnthropic ? anthropic_error(error) : error.response();
+}
+
+HttpResponse unauthorized(const Route* route) {
+  HttpResponse response{401, R"({"error":"Unauthorized"})"};
+  if (route != nullptr && route->errors == Errors::kAnthropic) {
+    response = anthropic_error({.status = 401, .message = "the API key is missing or wrong"});
+  }
+  response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return response;
+}
+
 }  // namespace
 
 Api::Api(const ServedModel& model, const ApiKeys& keys, const Cors& cors, std::string root_path)
@@ -66,14 +86,12 @@ std::optional<HttpResponse> Api::answer_at_once(const HttpRequest& request) cons
   // Browsers send a preflight without the key.
   if (std::optional<HttpResponse> response = cors_.answer_preflight(request)) return response;
   const Route* route = find_route(request, root_path_);
-  if ((route == nullptr || route->needs_key) && !keys_.admit(request)) {
-    return HttpResponse{
-        .status = 401, .body = R"({"error":"Unauthorized"})", .headers = {{"WWW-Authenticate", "Bearer"}}};
-  }
+  if ((route == nullptr || route->needs_key) && !keys_.admit(request)) return unauthorized(route);
   if (route == nullptr) return refuse(404, format("there is no route {:.200}", request.path));
   if (route->method != request.method) {
     const std::string methods = methods_of(route->path);
-    HttpResponse response = refuse(405, format("{} takes only {}", route->path, methods));
+    HttpResponse response =
+        error_response(*route, ApiError::from(405, format("{} takes only {}", route->path, methods)));
     response.headers.emplace_back("Allow", methods);
     return response;
   }
@@ -82,14 +100,14 @@ std::optional<HttpResponse> Api::answer_at_once(const HttpRequest& request) cons
 }
 
 Reply Api::answer(const HttpRequest& request, const Wake& wake) const {
+  const Route& route = *find_route(request, root_path_);
   try {
     const Field body = Field::parse(request.body);
     model_.check_name(body["model"]);
-    const auto& handler = find_route(request, root_path_)->handler;
-    if (const auto* compute = std::get_if<Compute>(&handler)) return (*compute)(model_, body);
-    return start_job(model_.engine(), std::get<Generate>(handler)(model_, body), wake);
+    if (const auto* compute = std::get_if<Compute>(&route.handler)) return (*compute)(model_, body);
+    return start_job(model_.engine(), std::get<Generate>(route.handler)(model_, body), wake);
   } catch (const std::exception& error) {
-    return ApiError::from(error).response();
+    return error_response(route, ApiError::from(error));
   }
 }
 

@@ -28,8 +28,13 @@ bool ApiKeys::admit(const HttpRequest& request) const {
   if (digests_.empty()) return true;
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view credentials = request.header("authorization");
-  if (lowercase(std::string(credentials.substr(0, kScheme.size()))) != kScheme) return false;
-  const Digest offered = digest_of(credentials.substr(kScheme.size()));
+  const bool is_bearer = lowercase(std::string(credentials.substr(0, kScheme.size()))) == kScheme;
+  // Anthropic's clients may send both headers.
+  return (is_bearer && has(credentials.substr(kScheme.size()))) || has(request.header("x-api-key"));
+}
+
+bool ApiKeys::has(std::string_view key) const {
+  const Digest offered = digest_of(key);
   bool matches = false;
   for (const Digest& digest : digests_) matches |= CRYPTO_memcmp(digest.data(), offered.data(), digest.size()) == 0;
   return matches;

@@ -18,6 +18,8 @@ class ApiKeys {
   bool admit(const HttpRequest& request) const;
 
  private:
+  bool has(std::string_view key) const;
+
   std::vector<Digest> digests_;
 };
 

@@ -3,12 +3,11 @@
 #include <array>
 #include <map>
 
-#include "server/conversation.h"
+#include "server/chat_request.h"
 #include "server/openai_format.h"
 #include "server/openai_message.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
-#include "server/tool_use.h"
 
 namespace octavo::server {
 namespace {
@@ -96,24 +95,14 @@ std::optional<int> read_logprobs(const Field& body) {
 
 Job read_chat_completion(const ServedModel& model, const Field& body) {
   refuse_unsupported(body, kUnsupported);
-  const ModelInfo& info = model.engine().info();
   const std::string_view limit_name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens";
-
-  SamplingParams params = read_sampling(body, info);
-  params.logprobs = read_logprobs(body);
-  const std::optional<int> max_tokens = read_max_tokens(body[limit_name], params.prompt_logprobs.has_value());
-
-  Conversation conversation = read_conversation(model, body);
-  parsers::ReplySyntax syntax = read_reply_syntax(body, conversation);
-  params.kept_special_tokens = marker_tokens(syntax, *model.engine().tokenizer());
+  const std::optional<int> logprobs = read_logprobs(body);
+  auto [request, syntax] = read_chat(model, body, read_max_tokens(body[limit_name], bool(body["prompt_logprobs"])));
+  request.params.logprobs = logprobs;
   Job job{.field_names = {{"prompt", "messages"}, {"logprobs", "top_logprobs"}, {"max_tokens", limit_name}},
-          .format = std::make_unique<ChatFormat>(model, body, params, std::move(syntax)),
+          .format = std::make_unique<ChatFormat>(model, body, request.params, std::move(syntax)),
           .stream = body["stream"].value_or(false)};
-
-  std::vector<TokenId>& prompt = conversation.prompt;
-  Truncation(body, max_tokens.value_or(1), info).apply(prompt);
-  params.max_tokens = max_tokens ? max_tokens : fit_max_tokens(params.max_tokens, prompt.size(), info);
-  job.requests.push_back({std::move(prompt), std::move(params), body["priority"].value_or(0), read_cache_salt(body)});
+  job.requests.push_back(std::move(request));
   return job;
 }
 

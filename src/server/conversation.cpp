@@ -6,42 +6,24 @@
 namespace octavo::server {
 namespace {
 
-std::string text_of_part(const Field& part) {
-  if (part.is_string()) return part.as<std::string>();
-  const auto type = part["type"].value_or<std::string>("text");
-  if (type == "text" || type == "input_text" || type == "output_text") return part["text"].as<std::string>();
-  if (type == "refusal") return part["refusal"].as<std::string>();
-  part["type"].refuse("only text is supported");
-}
-
 Json read_content(const Field& content, bool as_parts) {
   if (content && !content.is_string() && !content.is_list()) content.refuse_type("a string or a list of parts");
   const std::vector<Field> parts = content.is_string() ? std::vector{content} : content.items();
   if (as_parts) {
     Json list = Json::array();
-    for (const Field& part : parts) list.push_back({{"type", "text"}, {"text", text_of_part(part)}});
+    for (const Field& part : parts) list.push_back({{"type", "text"}, {"text", text_of_part(part).as<std::string>()}});
     return list;
   }
   std::string text;
-  for (const Field& part : parts) text += (&part == parts.data() ? "" : "\n") + text_of_part(part);
+  for (const Field& part : parts) text += (&part == parts.data() ? "" : "\n") + text_of_part(part).as<std::string>();
   return text;
 }
 
-// OpenAI sends a call's arguments as JSON in a string, but templates expect an object.
 Json read_tool_call(const Field& call) {
   const Field function = call["function"];
   if (!function["name"].is_string()) function["name"].refuse_type("a string");
-  const Field arguments = function["arguments"];
   Json result = *call.json();
-  if (!arguments || arguments.equals(R"("")") || arguments.equals(R"("null")")) {
-    result["function"]["arguments"] = Json::object();
-  } else if (arguments.is_string()) {
-    try {
-      result["function"]["arguments"] = parse_json(arguments.as<std::string>());
-    } catch (const Error& error) {
-      arguments.refuse(format("it must hold JSON ({})", error.what()));
-    }
-  }
+  result["function"]["arguments"] = read_arguments(function["arguments"]);
   return result;
 }
 
@@ -85,6 +67,24 @@ std::string continued_text(const Field& messages, const ChatOptions& options) {
 }
 
 }  // namespace
+
+Field text_of_part(const Field& part) {
+  if (part.is_string()) return part;
+  const auto type = part["type"].value_or<std::string>("text");
+  if (type == "text" || type == "input_text" || type == "output_text") return part["text"];
+  if (type == "refusal") return part["refusal"];
+  part["type"].refuse("only text is supported");
+}
+
+Json read_arguments(const Field& arguments) {
+  if (!arguments || arguments.equals(R"("")") || arguments.equals(R"("null")")) return Json::object();
+  if (!arguments.is_string()) return *arguments.json();
+  try {
+    return parse_json(arguments.as<std::string>());
+  } catch (const Error& error) {
+    arguments.refuse(format("it must hold JSON ({})", error.what()));
+  }
+}
 
 Conversation read_conversation(const ServedModel& model, const Field& body) {
   const Field messages = body["messages"];

@@ -15,6 +15,12 @@ struct Conversation {
   parsers::Thinking thinking = parsers::Thinking::kOver;
 };
 
+// Where a part of a message's content has its text. Throws InvalidArgument if it is of another kind.
+Field text_of_part(const Field& part);
+
+// OpenAI sends a call's arguments as JSON in a string, but templates expect an object. Throws InvalidArgument.
+Json read_arguments(const Field& arguments);
+
 // From a body with OpenAI's `messages` and vLLM's options for templates. Throws InvalidArgument.
 Conversation read_conversation(const ServedModel& model, const Field& body);
 

@@ -40,6 +40,10 @@ bool Field::is_object() const { return json_ && json_->is_object(); }
 
 bool Field::equals(std::string_view text) const { return json_ && *json_ == parse_json(text); }
 
+std::string Field::spelling() const {
+  return json_ ? json_->dump(-1, ' ', true, Json::error_handler_t::replace) : "null";
+}
+
 Field Field::operator[](std::string_view key) const {
   if (!json_) return child(nullptr, path_of(key));
   if (!json_->is_object()) refuse_type("an object");

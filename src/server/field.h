@@ -18,6 +18,7 @@ class Field {
  public:
   // The whole body, which must be an object.
   static Field parse(std::string_view body);
+  static Field of(std::shared_ptr<const Json> body) { return {std::move(body), ""}; }
 
   explicit operator bool() const { return json_ != nullptr; }
   // Null if absent. Valid while any field of the body is.
@@ -31,6 +32,8 @@ class Field {
   bool is_object() const;
   // Whether it is the value that this JSON spells.
   bool equals(std::string_view text) const;
+  // As JSON of one line, in ASCII.
+  std::string spelling() const;
 
   // Of an object or a list; whatever is not there is absent.
   Field operator[](std::string_view key) const;

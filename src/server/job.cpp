@@ -110,14 +110,14 @@ class WholeJob : public PendingResponse {
   }
 
   HttpResponse finish() override {
-    if (error_) return error_->response();
+    if (error_) return format_->error_response(*error_);
     try {
       std::vector<Choice> choices;
       choices.reserve(outputs_.size());
       for (size_t i = 0; i < outputs_.size(); ++i) choices.push_back(progress_.whole(i, outputs_[i]));
       return {.body = format_->response(choices, progress_.usage())};
     } catch (const std::exception& error) {
-      return ApiError::from(error).response();
+      return format_->error_response(ApiError::from(error));
     }
   }
 
@@ -137,17 +137,21 @@ class WholeJob : public PendingResponse {
 
 }  // namespace
 
+void throw_renamed(const InvalidArgument& error, const FieldNames& names) {
+  for (const auto& [ours, theirs] : names) {
+    if (error.field() != ours) continue;
+    std::string message = error.what();
+    if (message.starts_with(error.field() + ' ')) message.replace(0, ours.size(), theirs);
+    throw InvalidArgument(std::string(theirs), "{}", message);
+  }
+}
+
 Reply start_job(Engine& engine, Job job, const Wake& wake) {
   try {
     if (job.stream) return std::make_unique<StreamedJob>(engine, job, wake);
     return std::make_unique<WholeJob>(engine, job, wake);
   } catch (const InvalidArgument& error) {
-    for (const auto& [ours, theirs] : job.field_names) {
-      if (error.field() != ours) continue;
-      std::string message = error.what();
-      if (message.starts_with(error.field() + ' ')) message.replace(0, ours.size(), theirs);
-      throw InvalidArgument(std::string(theirs), "{}", message);
-    }
+    throw_renamed(error, job.field_names);
     throw;
   }
 }

@@ -37,6 +37,7 @@ class Format {
   virtual ~Format() = default;
 
   virtual std::string response(std::span<const Choice> choices, const Usage& usage) = 0;
+  virtual HttpResponse error_response(const ApiError& error) const { return error.response(); }
 
   // A stream is any number of pieces, then its end or an error.
   virtual void append_piece(std::string& events, const Choice& choice) = 0;
@@ -46,6 +47,9 @@ class Format {
 
 // The engine's name for a field, and the client's.
 using FieldNames = std::vector<std::pair<std::string_view, std::string_view>>;
+
+// Throws the error under the client's name for its field. Returns if that is the same.
+void throw_renamed(const InvalidArgument& error, const FieldNames& names);
 
 struct Job {
   std::vector<Request> requests;  // With equal n.

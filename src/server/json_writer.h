@@ -45,9 +45,10 @@ class JsonWriter {
     return key(name).value(content);
   }
   JsonWriter& null_fields(std::initializer_list<std::string_view> names);
+  // A value that is JSON already, which the caller answers for.
+  JsonWriter& literal(std::string_view text);
 
  private:
-  JsonWriter& literal(std::string_view text);
   JsonWriter& open(char bracket);
   JsonWriter& close(char bracket);
 

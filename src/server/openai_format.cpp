@@ -8,6 +8,16 @@ namespace {
 
 constexpr std::string_view kDone = "data: [DONE]\n\n";
 
+void write_usage(JsonWriter& json, const Usage& usage) {
+  json.key("usage").begin_object().field("prompt_tokens", usage.prompt_tokens);
+  json.field("total_tokens", usage.prompt_tokens + usage.completion_tokens);
+  json.field("completion_tokens", usage.completion_tokens);
+  json.key("prompt_tokens_details").begin_object().field("cached_tokens", usage.cached_tokens).end_object();
+  json.end_object();
+}
+
+}  // namespace
+
 std::string make_id(std::string_view prefix, const Field& request_id) {
   if (!request_id) {
     std::random_device random;
@@ -18,16 +28,6 @@ std::string make_id(std::string_view prefix, const Field& request_id) {
   if (id.size() > kLongest) request_id.refuse(format("the limit is {} bytes", kLongest));
   return std::string(prefix) + id;
 }
-
-void write_usage(JsonWriter& json, const Usage& usage) {
-  json.key("usage").begin_object().field("prompt_tokens", usage.prompt_tokens);
-  json.field("total_tokens", usage.prompt_tokens + usage.completion_tokens);
-  json.field("completion_tokens", usage.completion_tokens);
-  json.key("prompt_tokens_details").begin_object().field("cached_tokens", usage.cached_tokens).end_object();
-  json.end_object();
-}
-
-}  // namespace
 
 OpenAiFormat::OpenAiFormat(const Names& names, const ServedModel& model, const Field& body,
                            const SamplingParams& params)

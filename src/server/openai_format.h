@@ -12,6 +12,9 @@
 
 namespace octavo::server {
 
+// Ends in the request's own id, or is random if that is absent.
+std::string make_id(std::string_view prefix, const Field& request_id);
+
 // What the replies of completions and chat have in common.
 class OpenAiFormat : public Format {
  public:

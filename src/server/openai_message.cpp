@@ -19,17 +19,19 @@ void read_tool(const Field& tool, bool may_be_called, parsers::Tools& tools) {
   if (tool["type"].value_or<std::string>("function") != "function") tool["type"].refuse("only functions are supported");
   const Field function = tool["function"];
   if (!function) function.refuse_type("an object");
-  const auto name = function["name"].as<std::string>();
-  if (name.empty()) function["name"].refuse("a function needs a name");
-  if (may_be_called && function["strict"].value_or(false)) {
-    function["strict"].refuse("only false is supported: enforcing a schema needs structured output");
-  }
-  const Field schema = function["parameters"];
-  if (schema && !schema.is_object()) schema.refuse_type("an object");
-  tools.add(name, schema.json());
+  check_function(function, function["parameters"], may_be_called);
+  tools.add(function["name"].as<std::string>(), function["parameters"].json());
 }
 
 }  // namespace
+
+void check_function(const Field& function, const Field& schema, bool may_be_called) {
+  if (function["name"].as<std::string>().empty()) function["name"].refuse("a function needs a name");
+  if (may_be_called && function["strict"].value_or(false)) {
+    function["strict"].refuse("only false is supported: enforcing a schema needs structured output");
+  }
+  if (schema && !schema.is_object()) schema.refuse_type("an object");
+}
 
 parsers::ReplySyntax read_reply_syntax(const Field& body, const Conversation& conversation) {
   parsers::ReplySyntax syntax{.thinking = conversation.thinking,
@@ -83,7 +85,9 @@ void MessageWriter::write_calls(JsonWriter& json, const std::vector<Call>& calls
   for (const Call& call : calls) {
     json.begin_object();
     if (with_index) json.field("index", call.index);
-    if (!call.name.empty()) json.field("id", new_call_id(*syntax_.tool_format)).field("type", "function");
+    if (!call.name.empty()) {
+      json.field("id", new_call_id(*syntax_.tool_format, "chatcmpl-tool-")).field("type", "function");
+    }
     json.key("function").begin_object();
     if (!call.name.empty()) json.field("name", call.name);
     json.field("arguments", call.arguments).end_object().end_object();

@@ -14,6 +14,9 @@
 
 namespace octavo::server {
 
+// A tool's `name` and `strict`, and the schema of its arguments. Throws InvalidArgument.
+void check_function(const Field& function, const Field& schema, bool may_be_called);
+
 // From `tools`, `tool_choice` and `parallel_tool_calls`. Throws InvalidArgument.
 parsers::ReplySyntax read_reply_syntax(const Field& body, const Conversation& conversation);
 

@@ -13,7 +13,10 @@ namespace octavo::server {
 
 Job read_completion(const ServedModel& model, const Field& body);
 Job read_chat_completion(const ServedModel& model, const Field& body);
+Job read_response(const ServedModel& model, const Field& body);
+Job read_anthropic_message(const ServedModel& model, const Field& body);
 
+HttpResponse count_anthropic_tokens(const ServedModel& model, const Field& body);
 HttpResponse tokenize(const ServedModel& model, const Field& body);
 HttpResponse detokenize(const ServedModel& model, const Field& body);
 

@@ -1,0 +1,24 @@
+#include "server/chat_request.h"
+
+#include "server/conversation.h"
+#include "server/openai_message.h"
+#include "server/openai_request.h"
+#include "server/tool_use.h"
+
+namespace octavo::server {
+
+Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens) {
+  const ModelInfo& info = model.engine().info();
+  SamplingParams params = read_sampling(body, info);
+  Conversation conversation = read_conversation(model, body);
+  parsers::ReplySyntax syntax = read_reply_syntax(body, conversation);
+  params.kept_special_tokens = marker_tokens(syntax, *model.engine().tokenizer());
+
+  std::vector<TokenId>& prompt = conversation.prompt;
+  Truncation(body, max_tokens.value_or(1), info).apply(prompt);
+  params.max_tokens = max_tokens ? max_tokens : fit_max_tokens(params.max_tokens, prompt.size(), info);
+  return {{std::move(prompt), std::move(params), body["priority"].value_or(0), read_cache_salt(body)},
+          std::move(syntax)};
+}
+
+}  // namespace octavo::server

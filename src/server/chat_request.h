@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/request.h"
+#include "server/field.h"
+#include "server/model.h"
+#include "text/parsers/reply_parser.h"
+
+namespace octavo::server {
+
+// What a conversation asks of the engine, and how to read the reply, whatever the protocol.
+struct Chat {
+  Request request;
+  parsers::ReplySyntax syntax;
+};
+
+// From a body of the chat route, but for its logprobs. Throws InvalidArgument.
+Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens);
+
+}  // namespace octavo::server
