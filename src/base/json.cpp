@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/utf8.h"
 
 namespace octavo {
 namespace {
@@ -104,7 +105,7 @@ std::string excerpt(const Json& json) {
   std::string text = to_text(json);
   if (text.size() <= kLimit) return text;
   size_t end = kLimit;
-  while ((static_cast<unsigned char>(text[end]) & 0xC0) == 0x80) --end;
+  while (is_continuation(text[end])) --end;
   return text.substr(0, end) + "...";
 }
 

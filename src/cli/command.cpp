@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/join.h"
 #include "cli/config_file.h"
 #include "cli/spelling.h"
 
@@ -65,8 +66,7 @@ void declare(CLI::App& app, const Command& command, const Command*& chosen) {
     app.require_subcommand(0, 1);
     app.callback([&] {
       if (chosen != nullptr || !app.remaining().empty()) return;
-      std::string names;
-      for (const Command& subcommand : command.subcommands) names += (names.empty() ? "" : ", ") + subcommand.name;
+      const std::string names = join(command.subcommands, ", ", &Command::name);
       throw InvalidArgument("", "{} needs a subcommand: {}", command.name, names);
     });
   }

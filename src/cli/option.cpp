@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/join.h"
 #include "base/log.h"
 
 namespace octavo {
@@ -111,9 +112,7 @@ std::string show(const std::optional<Value>& value) {
 
 template <typename Value>
 std::string show(const std::vector<Value>& values) {
-  std::string text;
-  for (const Value& value : values) text += (text.empty() ? "" : ",") + show(value);
-  return text;
+  return join(values, ",");
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
+
 namespace octavo {
 
 Choice::Choice(const Request& request, const Tokenizer* tokenizer, const StopStrings& stops)
@@ -28,7 +30,7 @@ std::optional<Finish> Choice::append(TokenId token, Ending ending, std::string& 
     const bool is_shown = ending != Ending::kStopToken || params_->include_stop_str_in_output;
     std::string piece = is_shown ? detokenizer_->push(token) : "";
     if (ending != Ending::kNone) piece += detokenizer_->finish();
-    character_count_ += static_cast<int>(std::ranges::count_if(piece, [](char byte) { return (byte & 0xC0) != 0x80; }));
+    character_count_ += static_cast<int>(std::ssize(piece) - std::ranges::count_if(piece, is_continuation));
     if (const std::string* stop = matcher_.push(piece, token_count_ > params_->min_tokens, text)) {
       return Finish{FinishReason::kStop, *stop};
     }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/join.h"
 
 namespace octavo {
 namespace {
@@ -23,9 +24,7 @@ std::string flag_of(std::string name) {
 
 void check_choice(const char* name, const std::string& value, std::initializer_list<std::string_view> choices) {
   if (std::ranges::find(choices, value) != choices.end()) return;
-  std::string known;
-  for (const std::string_view choice : choices) known += format("{}{}", known.empty() ? "" : ", ", choice);
-  throw InvalidArgument(name, "{} must be one of {}, not '{}'", flag_of(name), known, value);
+  throw InvalidArgument(name, "{} must be one of {}, not '{}'", flag_of(name), join(choices, ", "), value);
 }
 
 void check_range(const char* name, std::optional<int> value, int least, int most) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/format.h"
+#include "base/join.h"
 
 namespace octavo {
 namespace {
@@ -31,9 +32,7 @@ Family find_family(const Config& config) {
   const auto model_type = config.get<std::string>("model_type");
   const auto* entry = std::ranges::find(kFamilies, model_type, &Entry::model_type);
   if (entry == kFamilies.end()) {
-    std::string known;
-    for (const Entry& family : kFamilies) known += format("{}{}", known.empty() ? "" : ", ", family.model_type);
-    config.refuse("model_type", format("the supported ones are {}", known));
+    config.refuse("model_type", format("the supported ones are {}", join(kFamilies, ", ", &Entry::model_type)));
   }
   const auto architectures = config.get<std::vector<std::string>>("architectures", {});
   if (!architectures.empty() && std::ranges::none_of(architectures, generates_text)) {

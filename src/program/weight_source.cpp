@@ -5,15 +5,12 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/join.h"
 
 namespace octavo {
 namespace {
 
-std::string describe(const std::vector<int64_t>& shape) {
-  std::string text;
-  for (const int64_t size : shape) text += format("{}{}", text.empty() ? "" : ", ", size);
-  return format("[{}]", text);
-}
+std::string describe(const std::vector<int64_t>& shape) { return format("[{}]", join(shape, ", ")); }
 
 bool is_dense_matrix(const Tensor& tensor) {
   return tensor.dtype && tensor.shape.size() == 2 && tensor.strides == std::vector<int64_t>{tensor.shape[1], 1};

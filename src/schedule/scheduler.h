@@ -36,7 +36,6 @@ class Scheduler {
   std::vector<Progress> retire(StepResult result);
 
   bool is_idle() const { return entries_.empty(); }
-  int steps_in_flight() const { return static_cast<int>(flights_.size()); }
   int running_count() const { return static_cast<int>(running_.size()); }
   int waiting_count() const { return static_cast<int>(waiting_.size()); }
   uint64_t preemptions() const { return preemptions_; }
