@@ -22,6 +22,8 @@ struct SamplingParams {
   double presence_penalty = 0;
   std::map<TokenId, double> logit_bias;
   std::optional<uint64_t> seed;
+  std::optional<std::vector<TokenId>> allowed_token_ids;
+  std::vector<std::string> bad_words;
 
   // Unset, the rest of the context. 0 generates nothing, but still scores the prompt if asked.
   std::optional<int> max_tokens;

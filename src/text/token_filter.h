@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/token.h"
+
+namespace octavo {
+
+// A set of tokens: token t is bit t % 32 of word t / 32.
+using TokenMask = std::span<uint32_t>;
+
+// Follows one choice's output, and says which tokens may come next. One thread at a time uses it.
+class TokenFilter {
+ public:
+  virtual ~TokenFilter() = default;
+
+  // Clears the bits of the tokens that may not come next.
+  virtual void restrict(TokenMask mask) = 0;
+  // Moves past a token that `restrict` allowed.
+  virtual void accept(TokenId token) = 0;
+};
+
+}  // namespace octavo
