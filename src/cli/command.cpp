@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/join.h"
 #include "cli/config_file.h"
-#include "cli/spelling.h"
+#include "options/spelling.h"
 
 namespace octavo {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/option.h"
+#include "options/option.h"
 
 namespace octavo {
 

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/spelling.h"
+#include "options/spelling.h"
 
 namespace octavo {
 namespace {

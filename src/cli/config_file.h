@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "cli/option.h"
+#include "options/option.h"
 
 namespace octavo {
 

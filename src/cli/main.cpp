@@ -1,10 +1,11 @@
-#include <algorithm>
 #include <exception>
+#include <iostream>
 #include <span>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/dump.h"
 #include "cli/settings.h"
 #include "loadgen/run.h"
 
@@ -15,11 +16,7 @@ template <typename... Settings>
 std::vector<Option> all_options_of(Settings&... settings) {
   std::vector<Option> all;
   for (const std::vector<Option>& table : {options_of(settings)...}) all.insert(all.end(), table.begin(), table.end());
-  // A command may have its own use for one of these, as the benchmarks have for --seed.
-  for (const Option& other : other_vllm_options()) {
-    if (std::ranges::find(all, other.name, &Option::name) == all.end()) all.push_back(other);
-  }
-  return all;
+  return with_vllm_options(std::move(all));
 }
 
 void run(std::span<char*> arguments) {
@@ -58,7 +55,11 @@ void run(std::span<char*> arguments) {
                      .help = "An inference engine for language models",
                      .subcommands = {serve_command, bench_command, batch_command, chat_command}};
 
-  if (const Command* command = parse_command_line(root, OCTAVO_VERSION, arguments)) command->run();
+  if (arguments.size() == 1 && std::string_view(arguments.front()) == "--dump-options") {
+    std::cout << dump_options(root) << '\n';
+  } else if (const Command* command = parse_command_line(root, OCTAVO_VERSION, arguments)) {
+    command->run();
+  }
 }
 
 }  // namespace

@@ -18,9 +18,11 @@ USES = {
     "worker": ["models", "step"],
     "engine": ["schedule", "worker", "text"],
     "server": ["engine"],
+    "options": ["server"],
+    "embed": ["options"],
     "batch": ["server"],
     "loadgen": ["text", "checkpoint"],
-    "cli": ["batch", "loadgen"],
+    "cli": ["options", "batch", "loadgen"],
 }
 OURS = {*USES, "octavo", "common", *(path.name for path in (ROOT / "backends").iterdir() if path.is_dir())}
 

@@ -1,4 +1,4 @@
-#include "cli/spelling.h"
+#include "options/spelling.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,8 @@
 // The rest of the table of options: the flags of vLLM's that Octavo has no setting for.
 
-#include "cli/settings.h"
+#include <algorithm>
+
+#include "options/tables.h"
 
 namespace octavo {
 namespace {
@@ -79,11 +81,14 @@ void add_unsupported(Table& table) {
 
 }  // namespace
 
-std::vector<Option> other_vllm_options() {
+std::vector<Option> with_vllm_options(std::vector<Option> options) {
   Table table;
   add_ignored(table);
   add_unsupported(table);
-  return std::move(table).options();
+  for (Option& other : std::move(table).options()) {
+    if (std::ranges::find(options, other.name, &Option::name) == options.end()) options.push_back(std::move(other));
+  }
+  return options;
 }
 
 }  // namespace octavo

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/option.h"
+#include "options/option.h"
 
 namespace octavo {
 

@@ -1,0 +1,76 @@
+#include "options/tables.h"
+
+namespace octavo {
+
+std::vector<Option> options_of(EngineOptions& engine) {
+  return {
+      {"model", &engine.model, "A checkpoint's folder, or its id on the Hugging Face Hub"},
+      {"revision", &engine.revision, "The Hub's branch, tag or commit"},
+      {"tokenizer", &engine.tokenizer, "Where the tokenizer and the chat template are, if not with the model"},
+      {"tokenizer-revision", &engine.tokenizer_revision, "That one's branch, tag or commit"},
+      {"download-dir", &engine.download_dir, "The cache of downloads, in place of HF_HUB_CACHE"},
+      {"hf-token", &engine.hf_token, "The token for the Hub, in place of HF_TOKEN"},
+      {"generation-config", &engine.generation_config,
+       "Sampling defaults: auto for the model's, vllm for none, or a folder with a generation_config.json"},
+      {"override-generation-config", &engine.override_generation_config, "A JSON object of defaults to put over those"},
+      {"device", &engine.device, "auto, cpu or cuda"},
+      {"dtype", &engine.dtype, "auto, bfloat16, float16 or float32"},
+      {"load-format", &engine.load_format, "auto, or dummy for random weights from config.json alone"},
+      {"skip-tokenizer-init", &engine.skip_tokenizer_init, "Load no tokenizer: token ids go in and out"},
+      {"max-model-len", &engine.max_model_len, "The most tokens in a prompt and its output together"},
+      {"max-num-seqs", &engine.max_num_seqs, "The most sequences that run at once"},
+      {"max-num-batched-tokens", &engine.max_num_batched_tokens, "The most tokens in one step"},
+      {"long-prefill-token-threshold", &engine.long_prefill_token_threshold,
+       "The most tokens of one prompt in a step; 0 for no limit", 0},
+      {"scheduling-policy", &engine.scheduling_policy, "fcfs, or priority to follow the requests' priorities"},
+      {"block-size", &engine.block_size, "Tokens in a page of the KV cache"},
+      {"gpu-memory-utilization", &engine.gpu_memory_utilization, "The share of the device's memory to use"},
+      {"kv-cache-memory-bytes", &engine.kv_cache_memory_bytes, "The KV cache's size, in place of that share"},
+      {"num-gpu-blocks-override", &engine.num_gpu_blocks_override, "The KV cache's size in pages, in place of both"},
+      {"enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV cache of prompts that start alike"},
+      {"max-logprobs", &engine.max_logprobs, "The most logprobs that a request may ask for at each token", 0},
+  };
+}
+
+std::vector<Option> options_of(ServerOptions& server) {
+  std::vector<Option> options = {
+      {"host", &server.host, "The address to listen on"},
+      {"port", &server.port, "0 picks a free one", 0, 65535},
+      {"uds", &server.uds, "A Unix socket's path, in place of --host and --port"},
+      {"root-path", &server.root_path, "A prefix that a proxy may leave on the paths"},
+      {"api-key", &server.api_key, "Keys, of which a request must bear one; by default OCTAVO_API_KEY or VLLM_API_KEY"},
+      {"ssl-certfile", &server.ssl_certfile, "The server's certificate chain, in PEM; turns TLS on"},
+      {"ssl-keyfile", &server.ssl_keyfile, "Its private key, if that is not in the same file"},
+      {"ssl-ca-certs", &server.ssl_ca_certs, "The authorities that sign clients' certificates"},
+      {"ssl-cert-reqs", &server.ssl_cert_reqs, "A client's certificate is 0: ignored, 1: optional, 2: required", 0, 2},
+      {"allowed-origins", &server.allowed_origins, "A JSON list of the origins whose pages may call the server"},
+      {"allowed-methods", &server.allowed_methods, "A JSON list of the methods that they may use"},
+      {"allowed-headers", &server.allowed_headers, "A JSON list of the headers that they may send"},
+      {"allow-credentials", &server.allow_credentials, "Let them send cookies"},
+  };
+  for (Option& option : reply_options_of(server)) options.push_back(std::move(option));
+  return options;
+}
+
+std::vector<Option> reply_options_of(ServerOptions& server) {
+  std::vector<Option> options = {
+      {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
+      {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own template"},
+      {"tool-call-parser", &server.tool_call_parser,
+       "hermes, llama3_json, mistral, pythonic, qwen3_coder, none, or auto to go by the template"},
+      {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, qwen3, none, or auto to go by the template"},
+      {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
+  };
+  for (Option& option : template_options_of(server)) options.push_back(std::move(option));
+  return options;
+}
+
+std::vector<Option> template_options_of(ServerOptions& server) {
+  return {
+      {"chat-template", &server.chat_template, "A Jinja template, or its file, in place of the model's own"},
+      {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
+       "A JSON object of variables for the template, unless a request gives them"},
+  };
+}
+
+}  // namespace octavo
