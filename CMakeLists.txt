@@ -7,6 +7,7 @@ option(OCTAVO_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/xgrammar.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(src)

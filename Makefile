@@ -30,7 +30,7 @@ lint: configure $(DEPS)/lint.done
 format: $(DEPS)/lint.done
 	$(DEPS)/lint/bin/python tools/lint.py --format
 
-deps: $(DEPS)/build.done
+deps: $(DEPS)/build.done $(DEPS)/sources.done
 
 configure: deps
 	$(CMAKE) --preset release --log-level=WARNING $(CMAKE_ARGS)
@@ -44,6 +44,10 @@ clean:
 $(DEPS)/installer.done: deps/bootstrap.txt
 	$(PYTHON) -m venv --clear $(DEPS)/installer
 	$(DEPS)/installer/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	touch $@
+
+$(DEPS)/sources.done: deps/sources.txt | $(DEPS)/installer.done
+	$(INSTALLER) unpack $(DEPS)/sources
 	touch $@
 
 .SECONDEXPANSION:

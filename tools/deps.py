@@ -2,18 +2,27 @@
 
     deps.py install ENVIRONMENT PREFIX
     deps.py lock ENVIRONMENT
+    deps.py unpack FOLDER
 
 An environment is a list of conda-forge packages in deps/ENVIRONMENT.txt. Its lock names each
 archive and its SHA-256. Neither root nor conda is needed: py-rattler does the work.
+
+Libraries that are built from source are pinned in deps/sources.txt, and come from pip's index.
 """
 
 from __future__ import annotations
 
 import argparse
 import asyncio
+import hashlib
+import importlib
+import io
 import os
+import shutil
 import sys
+import tarfile
 from pathlib import Path
+from typing import Any
 
 from rattler import BuildString, Channel, PackageRecord, RepoDataRecord, Subdir, VirtualPackage, install, solve
 
@@ -67,6 +76,38 @@ async def install_into(environment: str, prefix: Path) -> None:
     await install(records, prefix.resolve(), show_progress=sys.stderr.isatty())
 
 
+def download_source(name: str, version: str) -> bytes:
+    """A source archive, by way of pip's own settings: its indexes, credentials, proxy and certificates.
+
+    `pip download` would build the package, only to read its metadata. So this borrows pip's finder, which is
+    internal to it: deps/bootstrap.txt pins the version.
+    """
+    pip: Any = importlib.import_module("pip._internal.commands").create_command("download")
+    options, _ = pip.parse_args(["--no-binary", name])
+    with pip.main_context():
+        session = pip.get_default_session(options)
+        for candidate in pip._build_package_finder(options, session).find_all_candidates(name):
+            if str(candidate.version) == version:
+                response = session.get(candidate.link.url_without_fragment, headers={"Accept-Encoding": "identity"})
+                response.raise_for_status()
+                return bytes(response.content)
+    sys.exit(f"pip's indexes have no source archive of {name} {version}")
+
+
+def unpack_sources(folder: Path) -> None:
+    """Leaves each archive's files in FOLDER/NAME."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for line in entries(DEPS / "sources.txt"):
+        name, version, sha256 = line.split()
+        archive = download_source(name, version)
+        if hashlib.sha256(archive).hexdigest() != sha256:
+            sys.exit(f"The source archive of {name} {version} does not have the SHA-256 in deps/sources.txt")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extraction_filter = getattr(tarfile, "data_filter", None)
+            files.extractall(folder)
+        (folder / f"{name}-{version}").rename(folder / name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -74,7 +115,11 @@ def main() -> None:
     installing = commands.add_parser("install")
     installing.add_argument("environment")
     installing.add_argument("prefix", type=Path)
+    commands.add_parser("unpack").add_argument("folder", type=Path)
     args = parser.parse_args()
+    if args.command == "unpack":
+        unpack_sources(args.folder)
+        return
     asyncio.run(lock(args.environment) if args.command == "lock" else install_into(args.environment, args.prefix))
     # py-rattler's threads can crash an interpreter that shuts down around them.
     sys.stdout.flush()

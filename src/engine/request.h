@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/grammar/spec.h"
 
 namespace octavo {
 
@@ -24,6 +25,7 @@ struct SamplingParams {
   std::optional<uint64_t> seed;
   std::optional<std::vector<TokenId>> allowed_token_ids;
   std::vector<std::string> bad_words;
+  std::optional<StructuredOutputs> structured_outputs;
 
   // Unset, the rest of the context. 0 generates nothing, but still scores the prompt if asked.
   std::optional<int> max_tokens;

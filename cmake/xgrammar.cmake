@@ -1,0 +1,22 @@
+# XGrammar as the target deps::xgrammar. Its own CMake files would bring -Werror and link-time optimisation.
+
+cmake_path(GET OCTAVO_DEPS PARENT_PATH xgrammar)
+cmake_path(APPEND xgrammar sources xgrammar)
+if(NOT EXISTS ${xgrammar})
+  message(FATAL_ERROR "No sources in ${xgrammar}: run `make deps` first")
+endif()
+
+file(GLOB xgrammar_sources ${xgrammar}/cpp/*.cc ${xgrammar}/cpp/converter_ext/*.cc ${xgrammar}/cpp/support/*.cc)
+add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
+add_library(deps::xgrammar ALIAS xgrammar)
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(xgrammar SYSTEM PUBLIC ${xgrammar}/include ${xgrammar}/3rdparty/dlpack/include
+                           PRIVATE ${xgrammar}/3rdparty/picojson)
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
+target_compile_options(xgrammar PRIVATE -w -ffunction-sections -fdata-sections)
+target_link_options(xgrammar INTERFACE LINKER:--gc-sections)
+target_link_libraries(xgrammar PUBLIC Threads::Threads)
+
+# Octavo writes its own grammars, so these are linked against but never run.
+list(FILTER xgrammar_sources INCLUDE REGEX "/(converter_ext/[^/]*|(json_schema|lark)_converter.cc|structural_tag.cc|testing.cc)$")
+set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O0)
