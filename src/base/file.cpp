@@ -5,19 +5,12 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
 
 #include "base/error.h"
 
 namespace octavo {
 namespace {
-
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
 
 [[noreturn]] void fail(const std::filesystem::path& path, int code) {
   throw LoadError("cannot read {}: {}", path.string(), std::generic_category().message(code));

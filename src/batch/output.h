@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "batch/input.h"
 
 namespace octavo::batch {
@@ -26,11 +26,6 @@ class Output {
   void finish();
 
  private:
-  struct CloseFile {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-  using File = std::unique_ptr<std::FILE, CloseFile>;
-
   struct Place {
     uint64_t offset = 0;
     uint64_t size = 0;

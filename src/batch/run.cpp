@@ -1,10 +1,9 @@
 #include "batch/run.h"
 
-#include <condition_variable>
 #include <filesystem>
-#include <mutex>
 #include <unordered_map>
 
+#include "base/doorbell.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress_bar.h"
@@ -19,28 +18,6 @@ namespace {
 constexpr const char* kKey = "batch";
 // No device runs more at once, unless --max-num-seqs asks it to.
 constexpr int kMostUsualSeqs = 1024;
-
-// The rows whose replies have news.
-class ReadyRows {
- public:
-  // From any thread.
-  void add(size_t index) {
-    const std::scoped_lock lock(mutex_);
-    indices_.push_back(index);
-    added_.notify_one();
-  }
-
-  std::vector<size_t> take(bool waits) {
-    std::unique_lock lock(mutex_);
-    added_.wait(lock, [&] { return !waits || !indices_.empty(); });
-    return std::exchange(indices_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable added_;
-  std::vector<size_t> indices_;
-};
 
 // Stands where the HTTP server would, between rows and the API.
 class Runner {
@@ -74,14 +51,14 @@ class Runner {
     if (!row.fault.empty()) return api_.refuse(400, row.fault);
     row.request.headers.emplace_back("authorization", format("Bearer {}", kKey));
     if (std::optional<server::HttpResponse> response = api_.answer_at_once(row.request)) return std::move(*response);
-    return api_.answer(row.request, [this, index = row.origin.index] { ready_.add(index); });
+    return api_.answer(row.request, [this, index = row.origin.index] { ready_.ring(index); });
   }
 
   void start(Row& row) {
     server::Reply reply = answer(row);
     if (auto* pending = std::get_if<std::unique_ptr<server::PendingResponse>>(&reply)) {
       open_.emplace(row.origin.index, OpenRow{row.origin, std::move(*pending)});
-      ready_.add(row.origin.index);
+      ready_.ring(row.origin.index);
     } else if (const auto* response = std::get_if<server::HttpResponse>(&reply)) {
       finish(row.origin, *response);
     } else {
@@ -90,7 +67,7 @@ class Runner {
   }
 
   void poll(bool waits) {
-    for (const size_t index : ready_.take(waits)) {
+    for (const size_t index : ready_.answer(waits)) {
       const auto found = open_.find(index);
       if (found == open_.end() || !found->second.response->poll()) continue;
       finish(found->second.origin, found->second.response->finish());
@@ -110,7 +87,7 @@ class Runner {
   Input& input_;
   Output& output_;
   ProgressBar progress_;
-  ReadyRows ready_;
+  Doorbell ready_;                            // Rung by the rows whose replies have news.
   std::unordered_map<size_t, OpenRow> open_;  // Last, as the engine uses ready_ until these are gone.
 };
 

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <iostream>
-#include <mutex>
 #include <optional>
 #include <random>
 
+#include "base/doorbell.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/results_file.h"
@@ -65,26 +64,6 @@ class Stopwatch {
   Timing timing_;
 };
 
-// Unlike a semaphore, it never spins, which would take a core from a model on the CPU.
-class Doorbell {
- public:
-  void ring() {
-    const std::scoped_lock lock(mutex_);
-    rung_ = true;
-    changed_.notify_one();
-  }
-
-  void wait() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return std::exchange(rung_, false); });
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool rung_ = false;
-};
-
 class Bench {
  public:
   Bench(const EngineOptions& engine, const BenchOptions& options)
@@ -98,7 +77,7 @@ class Bench {
     Stopwatch stopwatch(requests.size() * options_.n);
     server::Submission submission(engine_, std::move(requests), [&] { doorbell.ring(); });
     while (!submission.finished()) {
-      doorbell.wait();
+      doorbell.answer();
       submission.poll([&](size_t i, const Update& update) {
         for (const ChoiceDelta& delta : update.choices) stopwatch.record(i * options_.n + delta.index, delta);
       });

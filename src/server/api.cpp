@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/join.h"
 #include "server/anthropic_format.h"
 #include "server/routes.h"
 
@@ -54,11 +55,11 @@ const Route* find_route(const HttpRequest& request, std::string_view root_path) 
 }
 
 std::string methods_of(std::string_view path) {
-  std::string methods;
+  std::vector<std::string_view> methods;
   for (const Route& route : kRoutes) {
-    if (route.path == path) methods += format("{}{}", methods.empty() ? "" : ", ", route.method);
+    if (route.path == path) methods.push_back(route.method);
   }
-  return methods;
+  return join(methods, ", ");
 }
 
 HttpResponse error_response(const Route& route, const ApiError& error) {

@@ -1,6 +1,6 @@
 #include "server/tool_use.h"
 
-#include <random>
+#include "base/random_id.h"
 
 namespace octavo::server {
 
@@ -15,12 +15,7 @@ std::vector<TokenId> marker_tokens(const parsers::ReplySyntax& syntax, const Tok
 }
 
 std::string new_call_id(const parsers::ToolFormat& format, std::string_view prefix) {
-  constexpr std::string_view kDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  std::random_device entropy;
-  std::uniform_int_distribution<size_t> digit(0, kDigits.size() - 1);
-  std::string id(format.has_short_ids ? "" : prefix);
-  for (int left = format.has_short_ids ? 9 : 16; left > 0; --left) id += kDigits[digit(entropy)];
-  return id;
+  return format.has_short_ids ? random_id("", 9) : random_id(prefix, 16);
 }
 
 }  // namespace octavo::server

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace octavo {
+
+// Any thread may ring, and one listens. Unlike a semaphore, it never spins, which would take a core
+// from a model on the CPU.
+class Doorbell {
+ public:
+  void ring(size_t caller = 0) {
+    const std::scoped_lock lock(mutex_);
+    callers_.push_back(caller);
+    rung_.notify_one();
+  }
+
+  // Those who have rung since the last answer. If `waits`, there is at least one.
+  std::vector<size_t> answer(bool waits = true) {
+    std::unique_lock lock(mutex_);
+    rung_.wait(lock, [&] { return !waits || !callers_.empty(); });
+    return std::exchange(callers_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable rung_;
+  std::vector<size_t> callers_;
+};
+
+}  // namespace octavo
