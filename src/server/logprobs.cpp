@@ -70,7 +70,7 @@ void LogprobWriter::write_chat(JsonWriter& json, std::span<const ScoredToken> to
     }
     json.end_array().end_object();
   }
-  json.end_array().end_object();
+  json.end_array().field("refusal", nullptr).end_object();
 }
 
 void LogprobWriter::write_chat_fields(JsonWriter& json, const Logprob& entry) const {

@@ -1,7 +1,8 @@
 #include "server/openai_format.h"
 
 #include <ctime>
-#include <random>
+
+#include "base/random_id.h"
 
 namespace octavo::server {
 namespace {
@@ -19,10 +20,7 @@ void write_usage(JsonWriter& json, const Usage& usage) {
 }  // namespace
 
 std::string make_id(std::string_view prefix, const Field& request_id) {
-  if (!request_id) {
-    std::random_device random;
-    return format("{}{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());
-  }
+  if (!request_id) return random_id(prefix, 32);
   constexpr size_t kLongest = 256;  // Every chunk repeats it.
   const auto id = request_id.as<std::string>();
   if (id.size() > kLongest) request_id.refuse(format("the limit is {} bytes", kLongest));
@@ -56,13 +54,13 @@ JsonWriter OpenAiFormat::begin_response(std::string& out) const { return begin(o
 JsonWriter OpenAiFormat::begin_chunk(std::string& events) const { return begin(events += "data: ", names_.chunk); }
 
 void OpenAiFormat::end_response(JsonWriter& json, const Usage& usage) {
-  json.null_fields({"service_tier", "system_fingerprint"});
+  json.field("service_tier", nullptr);
   write_usage(json, usage);
   json.null_fields({"kv_transfer_params", "ec_transfer_params", "metrics"}).end_object();
 }
 
 void OpenAiFormat::end_chunk(JsonWriter& json, std::string& events, const Usage& usage) const {
-  continuous_usage_ ? write_usage(json, usage) : void(json.field("usage", nullptr));
+  if (continuous_usage_) write_usage(json, usage);
   json.end_object();
   events += "\n\n";
 }

@@ -49,7 +49,7 @@ parsers::ReplySyntax read_reply_syntax(const Field& body, const Conversation& co
 void MessageWriter::write_message(JsonWriter& json, const ChoiceDelta& output) {
   const Piece piece = parse(output);
   json.begin_object().field("role", "assistant").field("content", piece.content);
-  json.null_fields({"refusal", "annotations", "audio", "function_call"}).field("reasoning", piece.reasoning);
+  json.null_fields({"refusal", "audio"}).field("reasoning", piece.reasoning);
   write_calls(json, piece.calls, false);
   json.end_object();
 }

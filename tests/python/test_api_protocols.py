@@ -7,11 +7,11 @@ import re
 from types import SimpleNamespace
 
 import anthropic
-import jsonschema
 import openai
 import pytest
 from tokenizers import Tokenizer
 
+from openai_schema import violations
 from server import HttpError, parse, serve
 from stub import CONTEXT, FATAL_TOKEN, SCRIPT_MARK, serve_stub
 
@@ -218,19 +218,50 @@ def test_response_events(stub):
     assert outline(events) == [*expected, "completed"]
 
 
-def test_replies_fit_openais_schema(stub, test_data):
-    components = json.loads((test_data / "openai" / "openapi.json").read_text())["components"]
-
-    def validate(name, value):
-        jsonschema.Draft202012Validator({"$ref": f"#/components/schemas/{name}", "components": components}).validate(
-            value
-        )
-
+def test_responses_fit_openais_schema(stub, test_data):
     scripted = {"input": script(REPLY), "tools": RESPONSES_TOOLS, "presence_penalty": 1, "instructions": "Be brief."}
     for body in (MINIMAL[RESPONSES], scripted, {**scripted, "max_output_tokens": 30, "reasoning": {"effort": "low"}}):
-        validate("Response", stub.server.post(RESPONSES, body))
+        assert not violations(test_data, "Response", stub.server.post(RESPONSES, body))
         for event in events_of(stub.server, RESPONSES, body):
-            validate("ResponseStreamEvent", event)
+            assert not violations(test_data, "ResponseStreamEvent", event)
+
+
+STREAM_OPTIONS = [None, {"include_usage": True}, {"include_usage": True, "continuous_usage_stats": True}]
+
+
+def test_chats_and_models_fit_openais_schema(stub, test_data):
+    assert not violations(test_data, "ListModelsResponse", stub.server.get("/v1/models"))
+    tools = [{"type": "function", "function": function} for function in FUNCTIONS]
+    calling = {"messages": [{"role": "user", "content": script(REPLY)}], "tools": tools, "presence_penalty": 1}
+    scored = {**MINIMAL[MESSAGES], "n": 2, "logprobs": True, "top_logprobs": 2, "return_token_ids": True}
+    for body, options in zip([calling, {**calling, "max_tokens": 30}, scored], STREAM_OPTIONS, strict=True):
+        reply = stub.server.post(CHAT, body)
+        assert not violations(test_data, "CreateChatCompletionResponse", reply)
+        assert {"prompt_logprobs", "prompt_token_ids", "prompt_text", "kv_transfer_params"} <= set(reply)
+        assert {"stop_reason", "token_ids"} <= set(reply["choices"][0])
+        for chunk in stub.server.stream(CHAT, {**body, "stream_options": options}):
+            assert not violations(test_data, "CreateChatCompletionStreamResponse", chunk)
+
+
+def test_completions_fit_openais_schema(stub, test_data):
+    """But for two nulls that it has no place for, though clients expect them."""
+
+    def departures(reply):
+        return list(violations(test_data, "CreateCompletionResponse", reply))
+
+    path, plain = "/v1/completions", {"prompt": "Hello there", "max_tokens": 3}
+    scored = {**plain, "n": 2, "logprobs": 2, "return_token_ids": True}
+    for body, options in zip([plain, {**plain, "echo": True}, scored], STREAM_OPTIONS, strict=True):
+        assert departures(stub.server.post(path, body)) == []
+        for chunk in stub.server.stream(path, {**body, "stream_options": options}):
+            is_unfinished = any(choice["finish_reason"] is None for choice in chunk["choices"])
+            assert departures(chunk) == (["$.choices[0].finish_reason"] if is_unfinished else [])
+
+    echoed = stub.server.post(path, {**plain, "echo": True, "logprobs": 1})
+    assert departures(echoed) == ["$.choices[0].logprobs"]
+    logprobs = echoed["choices"][0]["logprobs"]
+    assert logprobs["token_logprobs"].pop(0) is logprobs["top_logprobs"].pop(0) is None
+    assert departures(echoed) == []
 
 
 def test_an_agents_history_reaches_the_template_as_a_chat_does(stub):
