@@ -81,6 +81,25 @@ class DocumentBuilder {
   Json::array_t document_;
 };
 
+std::string quote_non_finite(std::string_view text) {
+  std::string result;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string) {
+      if (text[i] == '\\') ++i;
+      continue;
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (i < copied || !text.substr(i).starts_with(word)) continue;
+      result.append(text.substr(copied, i - copied)).append("\"").append(word).append("\"");
+      copied = i + word.size();
+    }
+  }
+  return result.append(text.substr(copied));
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text) {
@@ -89,10 +108,12 @@ Json parse_json(std::string_view text) {
   return builder.take();
 }
 
+Json parse_python_json(std::string_view text) { return parse_json(quote_non_finite(text)); }
+
 Json read_json_file(const std::filesystem::path& path) {
   const std::string text = read_file(path);
   try {
-    return parse_json(text);
+    return parse_python_json(text);
   } catch (const Error& error) {
     throw LoadError("{}: {}", path.string(), error.what());
   }

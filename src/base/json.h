@@ -16,7 +16,11 @@ inline constexpr int kMaxJsonDepth = 256;
 // its last value, as in Python. A byte order mark is skipped. Throws Error.
 Json parse_json(std::string_view text);
 
-// Throws LoadError, naming the file.
+// Python also writes and reads NaN and Infinity. They become strings here, so that such a field is an
+// error only if it is used.
+Json parse_python_json(std::string_view text);
+
+// As parse_python_json. Throws LoadError, naming the file.
 Json read_json_file(const std::filesystem::path& path);
 
 // Compact. Invalid UTF-8 becomes U+FFFD.

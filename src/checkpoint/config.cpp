@@ -72,27 +72,6 @@ struct Type<std::vector<T>> {
   }
 };
 
-// Python writes and reads NaN and Infinity, which JSON lacks. They become strings here, so that
-// such a field is an error only if it is read.
-std::string quote_non_finite(std::string_view text) {
-  std::string result;
-  bool in_string = false;
-  while (!text.empty()) {
-    size_t length = in_string && text.front() == '\\' ? 2 : 1;
-    std::string_view quote;
-    if (text.front() == '"') in_string = !in_string;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !text.starts_with(word)) continue;
-      length = word.size();
-      quote = "\"";
-    }
-    const std::string_view piece = text.substr(0, length);
-    result.append(quote).append(piece).append(quote);
-    text.remove_prefix(piece.size());
-  }
-  return result;
-}
-
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> object, std::string origin, std::string prefix)
@@ -103,7 +82,7 @@ Config Config::load(const std::filesystem::path& file) { return parse(read_file(
 Config Config::parse(std::string_view text, std::string origin) {
   std::shared_ptr<const Json> object;
   try {
-    object = std::make_shared<const Json>(parse_json(quote_non_finite(text)));
+    object = std::make_shared<const Json>(parse_python_json(text));
   } catch (const Error& error) {
     throw LoadError("{}: {}", origin, error.what());
   }

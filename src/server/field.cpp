@@ -92,8 +92,11 @@ int Field::as() const {
 
 template <>
 uint64_t Field::as() const {
-  if (!json_ || !json_->is_number_integer()) refuse_type("a 64-bit integer");
-  return json_->get<uint64_t>();
+  if (json_ && json_->is_number_integer()) return json_->get<uint64_t>();
+  // Larger ones may have been rounded.
+  const double number = is_number() ? json_->get<double>() : NAN;
+  if (number != std::trunc(number) || std::abs(number) >= 0x1p53) refuse_type("a 64-bit integer");
+  return static_cast<uint64_t>(static_cast<int64_t>(number));
 }
 
 template <>

@@ -249,6 +249,7 @@ def test_older_files(probe, tmp_path, class_name, add_prefix_space):
             "add_eos_token": add_prefix_space,
             "add_prefix_space": add_prefix_space,
             "bos_token": bos,
+            "model_max_length": float("inf"),
         },
         "special_tokens_map": {"eos_token": {"content": "<right>", "rstrip": True}, "pad_token": "<pad>"},
         "added_tokens": {"<mask>": size + 1, "<left>": size},
