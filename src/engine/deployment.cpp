@@ -67,7 +67,7 @@ void check_options(const EngineOptions& options) {
     check_choice("device", options.device, {"auto", "cpu", "cuda"});
   }
   check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
-  check_choice("load_format", options.load_format, {"auto", "dummy"});
+  check_choice("load_format", options.load_format, {"auto", "hf", "safetensors", "dummy"});
   check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
   check_range("max_model_len", options.max_model_len, 1, 1 << 24);
   check_range("max_num_seqs", options.max_num_seqs, 1, 1 << 14);

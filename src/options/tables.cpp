@@ -15,7 +15,7 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"override-generation-config", &engine.override_generation_config, "A JSON object of defaults to put over those"},
       {"device", &engine.device, "auto, cpu or cuda"},
       {"dtype", &engine.dtype, "auto, bfloat16, float16 or float32"},
-      {"load-format", &engine.load_format, "auto, or dummy for random weights from config.json alone"},
+      {"load-format", &engine.load_format, "auto (also hf, safetensors), or dummy for random weights from config.json"},
       {"skip-tokenizer-init", &engine.skip_tokenizer_init, "Load no tokenizer: token ids go in and out"},
       {"max-model-len", &engine.max_model_len, "The most tokens in a prompt and its output together"},
       {"max-num-seqs", &engine.max_num_seqs, "The most sequences that run at once"},
