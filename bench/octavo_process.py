@@ -46,8 +46,10 @@ class Octavo:
         )
 
     @contextmanager
-    def serve(self, model: Path, **options: object) -> Iterator[Server]:
-        command = self.command("serve", model, device=self.device, port=0, skip_tokenizer_init=True, **options)
+    def serve(self, model: Path | str, with_tokenizer: bool = False, **options: object) -> Iterator[Server]:
+        if not with_tokenizer:
+            options["skip_tokenizer_init"] = True
+        command = self.command("serve", model, device=self.device, port=0, **options)
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 log = ""
