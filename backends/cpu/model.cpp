@@ -30,13 +30,13 @@ Model::Model(Device& device, const OctavoProgram& program)
     : device_(device),
       limits_(program.limits),
       logits_(program.logits),
+      vocabulary_(logits_ == OCTAVO_NONE ? 0 : program.values[logits_].width),
       cache_(program),
       executor_(device, cache_, program),
       slots_(limits_.slots, {.pages = PageTables(program.cache_group_count)}),
       answers_(limits_.outputs),
       top_logprobs_(sizeof(OctavoLogprob) * limits_.outputs * limits_.top_logprobs, "logprobs") {
-  const int vocabulary = logits_ == OCTAVO_NONE ? 0 : executor_.width(logits_);
-  for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary);
+  for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary_);
   batch_.rows.reserve(limits_.tokens);
 }
 
@@ -54,7 +54,12 @@ void Model::forward(const OctavoStep& step) {
 
 void Model::sample(const OctavoQueries& queries) {
   if (queue_.empty()) throw backend::Failure(OCTAVO_FAILED, "sample was called before forward");
-  queue_.back().queries.assign(queries.rows, queries.rows + queries.count);
+  QueuedStep& step = queue_.back();
+  step.queries.assign(queries.rows, queries.rows + queries.count);
+  step.masks.resize(queries.count);
+  for (int row = 0; queries.masks != nullptr && row < queries.count; ++row) {
+    if (const uint32_t* mask = queries.masks[row]) step.masks[row].assign(mask, mask + (vocabulary_ + 31) / 32);
+  }
 }
 
 OctavoAnswers Model::wait() {
@@ -66,7 +71,7 @@ OctavoAnswers Model::wait() {
   update_slots(step);
   form_batch(step);
   executor_.run(batch_);
-  answer(step.queries);
+  answer(step);
   return {sizeof(OctavoAnswers), static_cast<int32_t>(step.queries.size()), answers_.data(),
           top_logprobs_.data<OctavoLogprob>()};
 }
@@ -100,12 +105,13 @@ void Model::form_batch(const QueuedStep& step) {
   }
 }
 
-void Model::answer(const std::vector<OctavoQuery>& queries) {
+void Model::answer(const QueuedStep& step) {
+  const std::vector<OctavoQuery>& queries = step.queries;
   const int count = static_cast<int>(queries.size());
   device_.pool().for_each(count, [&](int output, int thread) {
     const Batch::Row& row = batch_.rows[batch_.outputs[output]];
     OctavoLogprob* const top = top_logprobs_.data<OctavoLogprob>() + static_cast<size_t>(output) * limits_.top_logprobs;
-    answers_[output] = samplers_[thread].answer(executor_.row(logits_, output), queries[output],
+    answers_[output] = samplers_[thread].answer(executor_.row(logits_, output), queries[output], step.masks[output],
                                                 slots_[row.slot].sampling, row.position + 1, top);
   });
   for (int output = 0; output < count; ++output) {

@@ -45,15 +45,17 @@ class Model {
     std::vector<OctavoSpan> spans;
     std::vector<int32_t> tokens;
     std::vector<OctavoQuery> queries;
+    std::vector<std::vector<uint32_t>> masks;  // For each query; empty if it has none.
   };
 
   void update_slots(QueuedStep& step);
   void form_batch(const QueuedStep& step);
-  void answer(const std::vector<OctavoQuery>& queries);
+  void answer(const QueuedStep& step);
 
   Device& device_;
   OctavoLimits limits_;
   int logits_;
+  int vocabulary_;
   KvCache cache_;
   Executor executor_;
   std::vector<Sampler> samplers_;  // One for each thread.

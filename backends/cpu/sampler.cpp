@@ -50,6 +50,15 @@ class Race {
   int32_t winner_ = 0;
 };
 
+void apply_mask(std::span<const uint32_t> mask, std::span<float> logits) {
+  for (size_t word = 0; word < mask.size(); ++word) {
+    if (mask[word] == ~0U) continue;
+    for (size_t token = word * 32; token < std::min(word * 32 + 32, logits.size()); ++token) {
+      if ((mask[word] >> token % 32 & 1) == 0) logits[token] = -INFINITY;
+    }
+  }
+}
+
 template <typename Candidates>
 double mass_of(const Candidates& candidates, float max) {
   double mass = 0;
@@ -98,17 +107,18 @@ Sampler::Sampler(const Kernels& kernels, int vocabulary)
       x_(logits_memory_.data<float>()),
       candidates_(candidates_memory_.data<Candidate>()) {}
 
-OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, const SamplingState& state, int position,
-                             OctavoLogprob* top) {
-  OctavoAnswer result = {.token = query.token == OCTAVO_NONE ? draw(logits, state, position) : query.token};
+OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
+                             const SamplingState& state, int position, OctavoLogprob* top) {
+  OctavoAnswer result = {.token = query.token == OCTAVO_NONE ? draw(logits, mask, state, position) : query.token};
   if (query.top_logprobs != OCTAVO_NONE) score(logits, query.top_logprobs, result, top);
   return result;
 }
 
-int32_t Sampler::draw(const float* logits, const SamplingState& state, int position) {
+int32_t Sampler::draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state, int position) {
   const OctavoSampling& settings = state.settings();
   float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
-  if (state.adjust(x_, position)) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
+  apply_mask(mask, {x_, static_cast<size_t>(vocabulary_)});
+  if (state.adjust(x_, position) || !mask.empty()) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
   // Noise cannot decide among infinities, whether they are given or come from a tiny temperature.
   if (settings.temperature == 0 || !std::isfinite(max / settings.temperature)) {
     return kernels_.find_at_least(x_, 0, vocabulary_, max);

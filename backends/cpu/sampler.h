@@ -36,9 +36,9 @@ class Sampler {
  public:
   Sampler(const Kernels& kernels, int vocabulary);
 
-  // `position` is that of the token to draw or score. `top` has room for the query's list.
-  OctavoAnswer answer(const float* logits, const OctavoQuery& query, const SamplingState& state, int position,
-                      OctavoLogprob* top);
+  // `position` is that of the token to draw or score. `mask` may be empty. `top` has room for the query's list.
+  OctavoAnswer answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
+                      const SamplingState& state, int position, OctavoLogprob* top);
 
  private:
   struct Candidate {
@@ -51,7 +51,7 @@ class Sampler {
     }
   };
 
-  int32_t draw(const float* logits, const SamplingState& state, int position);
+  int32_t draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state, int position);
   void score(const float* logits, int top_count, OctavoAnswer& answer, OctavoLogprob* top);
 
   // These read `x_`, and return candidates in no particular order.

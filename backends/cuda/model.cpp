@@ -92,8 +92,7 @@ void Model::replay(int rows, AttentionPlan plan) {
 void Model::sample(const OctavoQueries& queries) {
   device_.bind();
   Frame& frame = frame_of(submitted_++);
-  sampler_.sample(queue_, frame.staging, std::span(queries.rows, queries.count), frame.output_slots,
-                  frame.answers.get(), frame.top.get());
+  sampler_.sample(queue_, frame.staging, queries, frame.output_slots, frame.answers.get(), frame.top.get());
   check(cudaEventRecord(frame.done.get(), queue_.stream), "end a step");
 }
 

@@ -228,7 +228,8 @@ typedef struct OctavoBias {
 } OctavoBias;
 
 /* How a slot draws the token at position p from the logits x of position p - 1, in this order:
- *  1. x += bias; while p < suppress_until, x = -inf for the suppressed tokens.
+ *  1. x += bias; while p < suppress_until, x = -inf for the suppressed tokens; x = -inf for those
+ *     that the row's mask leaves out.
  *  2. For tokens in the prompt or drawn so far, x is divided by repetition_penalty if positive,
  *     and multiplied otherwise. For a token drawn c > 0 times,
  *     x -= frequency_penalty * c + presence_penalty.
@@ -298,6 +299,8 @@ typedef struct OctavoQueries {
   size_t size;
   int32_t count; /* The step's output rows; may be 0. */
   const OctavoQuery* rows;
+  /* NULL, or for each row NULL or the tokens that it may draw: token t is bit t % 32 of word t / 32. */
+  const uint32_t* const* masks;
 } OctavoQueries;
 
 /* Logprobs are the log-softmax of the raw logits, before any of OctavoSampling. */
@@ -343,7 +346,8 @@ typedef struct OctavoBackend {
   void (*unload)(OctavoModel* model);
 
   /* A step is one `forward` and then one `sample`, neither of which waits for the device. Steps
-   * run in order. `wait` blocks until the oldest step in flight is done, and retires it. */
+   * run in order. `wait` blocks until the oldest step in flight is done, and retires it; it may
+   * come between a later step's two calls, whose masks depend on its answers. */
   OctavoStatus (*forward)(OctavoModel* model, const OctavoStep* step, OctavoError* error);
   OctavoStatus (*sample)(OctavoModel* model, const OctavoQueries* queries, OctavoError* error);
   OctavoStatus (*wait)(OctavoModel* model, OctavoAnswers* answers, OctavoError* error);

@@ -16,6 +16,8 @@ Choice::Choice(const Request& request, const Tokenizer* tokenizer, const StopStr
 void Choice::push(ScoredToken token, Ending ending, ChoiceDelta& delta) {
   if (params_->max_tokens == 0) {
     delta.finish = {FinishReason::kLength};
+  } else if (ending == Ending::kDeadEnd) {
+    delta.finish = append(std::nullopt, ending, delta.text);
   } else {
     delta.text_offsets.push_back(character_count_);
     delta.finish = append(token.token, ending, delta.text);
@@ -24,11 +26,11 @@ void Choice::push(ScoredToken token, Ending ending, ChoiceDelta& delta) {
   finished_ = delta.finish.has_value();
 }
 
-std::optional<Finish> Choice::append(TokenId token, Ending ending, std::string& text) {
+std::optional<Finish> Choice::append(std::optional<TokenId> token, Ending ending, std::string& text) {
   ++token_count_;
   if (detokenizer_) {
     const bool is_shown = ending != Ending::kStopToken || params_->include_stop_str_in_output;
-    std::string piece = is_shown ? detokenizer_->push(token) : "";
+    std::string piece = token && is_shown ? detokenizer_->push(*token) : "";
     if (ending != Ending::kNone) piece += detokenizer_->finish();
     character_count_ += static_cast<int>(std::ssize(piece) - std::ranges::count_if(piece, is_continuation));
     if (const std::string* stop = matcher_.push(piece, token_count_ > params_->min_tokens, text)) {
@@ -37,9 +39,9 @@ std::optional<Finish> Choice::append(TokenId token, Ending ending, std::string& 
   }
   if (ending == Ending::kNone) return std::nullopt;
   matcher_.finish(text);
-  if (ending == Ending::kLength) return Finish{FinishReason::kLength};
-  const bool is_requested = std::ranges::find(params_->stop_token_ids, token) != params_->stop_token_ids.end();
-  return is_requested ? Finish{FinishReason::kStop, token} : Finish{FinishReason::kStop};
+  if (!token || ending == Ending::kLength) return Finish{FinishReason::kLength};
+  const bool is_requested = std::ranges::find(params_->stop_token_ids, *token) != params_->stop_token_ids.end();
+  return is_requested ? Finish{FinishReason::kStop, *token} : Finish{FinishReason::kStop};
 }
 
 }  // namespace octavo

@@ -21,7 +21,7 @@ class Choice {
   void push(ScoredToken token, Ending ending, ChoiceDelta& delta);
 
  private:
-  std::optional<Finish> append(TokenId token, Ending ending, std::string& text);
+  std::optional<Finish> append(std::optional<TokenId> token, Ending ending, std::string& text);
 
   const SamplingParams* params_;
   std::optional<Detokenizer> detokenizer_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/filters.h"
 #include "engine/generation_state.h"
 #include "engine/jobs.h"
 #include "engine/loading.h"
@@ -17,6 +18,9 @@ struct Engine::State {
       : options(std::move(given)),
         info(std::move(model.info)),
         tokenizer(std::move(model.tokenizer)),
+        compiler(tokenizer ? std::make_unique<grammar::Compiler>(*tokenizer, info.vocab_size,
+                                                                 read_fixed_spacing(options.structured_outputs_config))
+                           : nullptr),
         metrics(info.max_model_len),
         loop(std::move(model.worker), model.scheduling, metrics) {}
 
@@ -44,6 +48,7 @@ struct Engine::State {
   const EngineOptions options;
   const ModelInfo info;
   const std::optional<Tokenizer> tokenizer;
+  const std::unique_ptr<grammar::Compiler> compiler;  // Null without a tokenizer.
   std::atomic<SequenceId> next_id = 0;
   std::atomic<uint64_t> cache_resets = 0;
   Metrics metrics;
@@ -63,6 +68,11 @@ const Tokenizer* Engine::tokenizer() const { return state_->tokenizer ? &*state_
 std::vector<Generation> Engine::submit(std::vector<Request> requests, const std::function<void(size_t)>& on_ready) {
   for (const Request& request : requests) state_->check(request);
   check_total_size(requests);
+  std::vector<std::vector<FilterMaker>> filters;
+  filters.reserve(requests.size());
+  for (const Request& request : requests) {
+    filters.push_back(make_filters(request, info(), tokenizer(), state_->compiler.get()));
+  }
 
   std::vector<Generation> generations;
   std::vector<Arrival> arrivals;
@@ -72,7 +82,11 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     auto mailbox = std::make_shared<Mailbox>(std::move(notify));
     const SequenceId first_id = state_->next_id.fetch_add(request.params.n);
     for (Job& job : make_jobs(request, info(), first_id, state_->options.enable_prefix_caching)) {
-      arrivals.push_back({std::move(job), mailbox});
+      Arrival& arrival = arrivals.emplace_back(std::move(job), mailbox);
+      if (const auto& makers = filters[generations.size()]; !makers.empty()) {
+        arrival.guide.emplace(makers, info().vocab_size);
+        arrival.job.sampling.suppressed.clear();  // A filter sees to min_tokens.
+      }
     }
     Meter meter(state_->metrics, request, info().max_model_len, options().enable_prefix_caching);
     generations.emplace_back(std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop,

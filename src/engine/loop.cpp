@@ -1,17 +1,27 @@
 #include "engine/loop.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
 #include "base/error.h"
 
 namespace octavo {
+namespace {
+
+int mask_helpers() {
+  constexpr unsigned kMost = 7;
+  return static_cast<int>(std::min(std::thread::hardware_concurrency() / 2, kMost));
+}
+
+}  // namespace
 
 Loop::Loop(Worker worker, const SchedulerOptions& options, Metrics& metrics)
     : metrics_(metrics),
       worker_(std::move(worker)),
       max_steps_in_flight_(worker_.device().describe().max_steps_in_flight),
       scheduler_(options),
+      mask_makers_(mask_helpers()),
       stats_{.pages = options.cache.pages},
       thread_([this] { run(); }) {}
 
@@ -75,37 +85,64 @@ bool Loop::receive() {
   lock.unlock();
 
   for (Arrival& arrival : arrivals) mailboxes_.emplace(arrival.job.id, std::move(arrival.mailbox));
-  for (Arrival& arrival : arrivals) scheduler_.add(std::move(arrival.job));
-  for (const SequenceId id : aborts) {
-    scheduler_.abort(id);
-    mailboxes_.erase(id);
+  for (Arrival& arrival : arrivals) {
+    if (arrival.guide) guides_.emplace(arrival.job.id, std::move(*arrival.guide));
+    scheduler_.add(std::move(arrival.job));
   }
+  for (const SequenceId id : aborts) forget(id);
   return true;
 }
 
 void Loop::launch() {
-  while (std::ssize(in_flight_) < max_steps_in_flight_) {
+  while (!owes_sample_ && std::ssize(in_flight_) < max_steps_in_flight_) {
     std::optional<Step> step = scheduler_.schedule();
     if (!step) break;
     worker_.forward(*step);
-    worker_.sample(*step);
     metrics_.step_tokens.observe(static_cast<double>(step->tokens.size()));
     in_flight_.push_back(std::move(*step));
     ++steps_;
+    sample_if_ready();
   }
   OCTAVO_CHECK(!in_flight_.empty() || scheduler_.is_idle());
+}
+
+// A mask depends on the token before it. So a step with guided draws samples only once the step
+// before it is done, and the masks are made while the device runs its forward pass.
+void Loop::sample_if_ready() {
+  std::vector<std::pair<Guide*, int>> guided;
+  for (const Draw& draw : guides_.empty() ? std::vector<Draw>{} : scheduler_.last_draws()) {
+    if (const auto found = guides_.find(draw.id); found != guides_.end()) guided.emplace_back(&found->second, draw.row);
+  }
+  owes_sample_ = !guided.empty() && in_flight_.size() > 1;
+  if (owes_sample_) return;
+
+  std::vector<const uint32_t*> masks(guided.empty() ? 0 : in_flight_.back().queries.size());
+  mask_makers_.for_each(guided.size(), [&](size_t index) { guided[index].first->prepare_mask(); });
+  for (const auto& [guide, row] : guided) masks[row] = guide->mask();
+  worker_.sample(in_flight_.back(), masks);
 }
 
 void Loop::retire() {
   std::vector<Progress> reports = scheduler_.retire(worker_.wait(in_flight_.front()));
   in_flight_.pop_front();
   publish_stats();
-  for (Progress& progress : reports) {
-    const auto place = mailboxes_.find(progress.id);
-    const bool is_last = progress.ending != Ending::kNone;
-    place->second->put(std::move(progress));
-    if (is_last) mailboxes_.erase(place);
-  }
+  for (Progress& progress : reports) deliver(std::move(progress));
+  if (owes_sample_) sample_if_ready();
+}
+
+void Loop::deliver(Progress progress) {
+  const SequenceId id = progress.id;
+  const auto guide = guides_.find(id);
+  if (guide != guides_.end() && !guide->second.accept(progress.token.token)) progress.ending = Ending::kDeadEnd;
+  const bool is_last = progress.ending != Ending::kNone;
+  mailboxes_.at(id)->put(std::move(progress));
+  if (is_last) forget(id);
+}
+
+void Loop::forget(SequenceId id) {
+  scheduler_.abort(id);
+  mailboxes_.erase(id);
+  guides_.erase(id);
 }
 
 void Loop::publish_stats() {

@@ -10,6 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/team.h"
+#include "engine/guide.h"
 #include "engine/mailbox.h"
 #include "engine/metrics.h"
 #include "engine/stats.h"
@@ -21,6 +23,7 @@ namespace octavo {
 struct Arrival {
   Job job;
   std::shared_ptr<Mailbox> mailbox;
+  std::optional<Guide> guide;
 };
 
 // The engine's thread, sole owner of the scheduler and the worker. Any thread may call the methods.
@@ -40,7 +43,10 @@ class Loop {
   void run();
   bool receive();
   void launch();
+  void sample_if_ready();
   void retire();
+  void deliver(Progress progress);
+  void forget(SequenceId id);
   void publish_stats();
   void fail(const std::string& cause);
 
@@ -51,7 +57,10 @@ class Loop {
   int max_steps_in_flight_;
   Scheduler scheduler_;
   std::deque<Step> in_flight_;
+  bool owes_sample_ = false;  // For the last step in flight.
   std::unordered_map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;
+  std::unordered_map<SequenceId, Guide> guides_;
+  Team mask_makers_;
   uint64_t steps_ = 0;
 
   // Shared, under the mutex.

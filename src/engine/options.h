@@ -16,6 +16,7 @@ struct EngineOptions {
   std::string hf_token;
   std::string generation_config = "auto";
   std::string override_generation_config = "{}";
+  std::string structured_outputs_config = "{}";
   std::string device = "auto";
   std::string dtype = "auto";
   std::string load_format = "auto";

@@ -13,6 +13,8 @@ constexpr int kMaxChoices = 1 << 14;
 constexpr size_t kMaxCopiedEntries = 1 << 24;
 constexpr size_t kEntriesPerChoice = 256;  // What else it keeps, in the size of a token.
 constexpr size_t kMaxStopStrings = 256;
+constexpr size_t kMaxBadWords = 4096;
+constexpr size_t kMaxBadWordBytes = 256;
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
 
 template <typename Number>
@@ -44,6 +46,24 @@ void check_distribution(const SamplingParams& p) {
   require(std::abs(p.presence_penalty) <= 2, "presence_penalty", p.presence_penalty, "from -2 to 2");
 }
 
+void check_filters(const SamplingParams& params, const ModelInfo& model) {
+  if (params.allowed_token_ids) {
+    if (params.allowed_token_ids->empty()) {
+      throw InvalidArgument("allowed_token_ids", "allowed_token_ids must not be empty");
+    }
+    for (const TokenId token : *params.allowed_token_ids) check_token(token, "allowed_token_ids", model);
+  }
+  require(params.bad_words.size() <= kMaxBadWords, "bad_words", params.bad_words.size(),
+          format("at most {} strings", kMaxBadWords));
+  for (const std::string& word : params.bad_words) {
+    require(word.size() <= kMaxBadWordBytes, "bad_words", word.size(),
+            format("at most {} bytes each", kMaxBadWordBytes));
+    if (word.find_first_not_of(' ') == std::string::npos) {
+      throw InvalidArgument("bad_words", "bad_words must not contain a blank string");
+    }
+  }
+}
+
 void check_length(const Request& request, int context) {
   const SamplingParams& params = request.params;
   const int64_t prompt = std::ssize(request.prompt);
@@ -68,6 +88,7 @@ void check_length(const Request& request, int context) {
 void check_params(const SamplingParams& params, const ModelInfo& model) {
   require(params.n >= 1 && params.n <= kMaxChoices, "n", params.n, format("from 1 to {}", kMaxChoices));
   check_distribution(params);
+  check_filters(params, model);
   require(params.max_tokens.value_or(0) >= 0, "max_tokens", params.max_tokens.value_or(0), "0 or more");
   require(params.min_tokens >= 0, "min_tokens", params.min_tokens, "0 or more");
   check_logprobs(params.logprobs, "logprobs", model);

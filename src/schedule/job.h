@@ -33,7 +33,14 @@ struct Job {
   int prompt_logprobs = OCTAVO_NONE;
 };
 
-enum class Ending : uint8_t { kNone, kStopToken, kLength };
+// At a dead end no token was allowed, and the one that was drawn does not count.
+enum class Ending : uint8_t { kNone, kStopToken, kLength, kDeadEnd };
+
+// A query that draws a sequence's next token.
+struct Draw {
+  SequenceId id = 0;
+  int row = 0;
+};
 
 // A token drawn for a sequence.
 struct Progress {

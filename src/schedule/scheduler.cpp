@@ -49,11 +49,21 @@ std::optional<Step> Scheduler::schedule() {
   return std::move(draft.step);
 }
 
+std::vector<Draw> Scheduler::last_draws() const {
+  std::vector<Draw> found;
+  int rows = 0;
+  for (const auto& [entry, span, draws] : flights_.back()) {
+    rows += span.output_count;
+    if (draws) found.push_back({entry->sequence.id(), rows - 1});
+  }
+  return found;
+}
+
 std::vector<Progress> Scheduler::retire(StepResult result) {
   std::vector<Progress> reports;
   std::span<ScoredToken> answers = result;
   const Instant now = Instant::clock::now();
-  for (const auto& [entry, span] : flights_.front()) {
+  for (const auto& [entry, span, draws] : flights_.front()) {
     OCTAVO_CHECK(span.output_count <= std::ssize(answers));
     if (entry->state != State::kEnded) {
       if (auto progress = entry->sequence.absorb(answers.first(span.output_count))) {
@@ -166,7 +176,7 @@ void Scheduler::extend(Entry& entry, int end, Draft& draft) {
   // Spans run in order, so whoever is admitted next, even to this step, may count on these pages.
   if (span.token_count > 1) cache_.publish(entry.lease, entry.sequence.hashes(), end);
   ++entry.spans_in_flight;
-  draft.spans.push_back({&entry, span});
+  draft.spans.push_back({&entry, span, !is_partial});
   draft.budget.tokens -= span.token_count;
   draft.budget.outputs -= span.output_count;
   draft.budget.work -= draft.budget.work_of(end - span.token_count, end);

@@ -33,6 +33,8 @@ class Scheduler {
 
   // Nothing, if no sequence can move before a step in flight is retired.
   std::optional<Step> schedule();
+  // Those of the last step that was scheduled, which must be in flight.
+  std::vector<Draw> last_draws() const;
   std::vector<Progress> retire(StepResult result);
 
   bool is_idle() const { return entries_.empty(); }
@@ -57,6 +59,7 @@ class Scheduler {
   struct SpanInFlight {
     Entry* entry;
     OctavoSpan span;
+    bool draws;
   };
   // A step in the making.
   struct Draft {

@@ -10,6 +10,9 @@ namespace octavo {
 // A set of tokens: token t is bit t % 32 of word t / 32.
 using TokenMask = std::span<uint32_t>;
 
+constexpr size_t mask_words(int vocab_size) { return (static_cast<size_t>(vocab_size) + 31) / 32; }
+constexpr uint32_t mask_bit(TokenId token) { return 1U << token % 32; }
+
 // Follows one choice's output, and says which tokens may come next. One thread at a time uses it.
 class TokenFilter {
  public:

@@ -86,8 +86,11 @@ void Worker::forward(const Step& step) {
   device_.call(&OctavoBackend::forward, model_.get(), &description);
 }
 
-void Worker::sample(const Step& step) {
-  const OctavoQueries queries = {.size = sizeof queries, .count = count(step.queries), .rows = step.queries.data()};
+void Worker::sample(const Step& step, std::span<const uint32_t* const> masks) {
+  const OctavoQueries queries = {.size = sizeof queries,
+                                 .count = count(step.queries),
+                                 .rows = step.queries.data(),
+                                 .masks = masks.empty() ? nullptr : masks.data()};
   device_.call(&OctavoBackend::sample, model_.get(), &queries);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "program/program.h"
 #include "step/step.h"
@@ -20,9 +21,9 @@ class Worker {
   uint64_t page_bytes() const { return device_.table().page_bytes(model_.get()); }
   void allocate_cache(int pages) { device_.call(&OctavoBackend::allocate_cache, model_.get(), pages); }
 
-  // These two start a step, without waiting for the device.
+  // These two start a step, without waiting for the device. `masks` is empty, or as OctavoQueries'.
   void forward(const Step& step);
-  void sample(const Step& step);
+  void sample(const Step& step, std::span<const uint32_t* const> masks);
   // Blocks until `step`, the oldest in flight, is done.
   StepResult wait(const Step& step);
 

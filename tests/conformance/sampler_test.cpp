@@ -153,6 +153,41 @@ TEST_P(Conformance, SamplerPenaltiesBiasesAndSuppression) {
   }
 }
 
+TEST_P(Conformance, SamplerDrawsWithinMasks) {
+  for (const int vocabulary : {37, 2053}) {
+    std::vector<Settings> all = filters();
+    Random random(2);
+    for (size_t i = 0; i < all.size(); ++i) {
+      all[i].biases = {{0, 50}};
+      if (i % 4 == 3) continue;
+      all[i].mask.resize((vocabulary + 31) / 32);
+      for (int count = std::array{1, 5, vocabulary}[i % 4]; count > 0; --count) {
+        const int token = random.between(1, vocabulary - 1);
+        all[i].mask[token / 32] |= 1U << token % 32;
+      }
+    }
+    const Program program = logits_program(new_program(), std::vector<float>(vocabulary), 3);
+    EXPECT_NO_FAULTS(generation_faults(device(), program, all, 6));
+  }
+}
+
+TEST_P(Conformance, AStepMayRetireBetweenTheNextOnesTwoCalls) {
+  if (device().info().max_steps_in_flight < 2) GTEST_SKIP() << "the device runs one step at a time";
+  const Program program = logits_program(new_program(), std::vector<float>(32), 3);
+  Runner runner(device(), program, 100);
+  Sequence& sequence = runner.admit({4});
+  sequence.settings.mask = {1U << 5};
+  runner.submit({{&sequence}});
+  for (int step = 0; step < 5; ++step) {
+    runner.forward({{&sequence}});
+    runner.retire();
+    sequence.settings.mask = {2U << sequence.tokens.back()};
+    runner.sample();
+  }
+  runner.retire();
+  EXPECT_EQ(sequence.tokens, (Tokens{4, 5, 6, 7, 8, 9, 10}));
+}
+
 TEST_P(Conformance, SamplerCountsALongHistory) {
   const Program program = logits_program(new_program(), {9, 4, 0, 0, 0}, 0);
   Runner runner(device(), program, 400);

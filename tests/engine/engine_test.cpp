@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "base/error.h"
@@ -109,6 +110,35 @@ class TinyEngine : public testing::Test {
   EngineOptions options = {
       .model = folder.path(), .device = "cpu", .load_format = "dummy", .skip_tokenizer_init = true};
 };
+
+TEST_F(TinyEngine, FilteredChoicesGetWhatTheyGetAloneEvenWhenPreempted) {
+  options.num_gpu_blocks_override = 12;
+  Engine engine(options);
+  std::vector<Request> requests;
+  for (TokenId i = 0; i < 12; ++i) {
+    Request& request = requests.emplace_back(Request{.prompt = std::vector<TokenId>(5 + i, i)});
+    request.params = {.seed = i, .max_tokens = 40, .ignore_eos = true};
+    if (i % 3 != 0) request.params.allowed_token_ids = {i, 50, 99};
+  }
+  std::vector<Generation> together = engine.submit(requests);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const std::vector<TokenId> tokens = finish(together[i]);
+    EXPECT_EQ(tokens, generate(engine, requests[i]));
+    if (const auto& allowed = requests[i].params.allowed_token_ids) {
+      EXPECT_EQ(std::set(tokens.begin(), tokens.end()), std::set(allowed->begin(), allowed->end()));
+    }
+  }
+  EXPECT_GT(engine.stats().preemptions, 0U);
+}
+
+TEST_F(TinyEngine, MinTokensYieldsToAFilterThatLeavesOnlyTheEnd) {
+  Engine engine(options);
+  Request request = {.prompt = {7}, .params = {.temperature = 0, .logit_bias = {{2, 100}}, .min_tokens = 3}};
+  request.params.allowed_token_ids = {2, 9};
+  EXPECT_EQ(generate(engine, request), (std::vector<TokenId>{9, 9, 9, 2}));
+  request.params.allowed_token_ids = {2};
+  EXPECT_EQ(generate(engine, request), std::vector<TokenId>{2});
+}
 
 TEST_F(TinyEngine, EndsAtTheEndOfSequenceButNotBeforeMinTokens) {
   Engine engine(options);

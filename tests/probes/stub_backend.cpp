@@ -1,7 +1,8 @@
 // `--device stub`: a back end that computes nothing, for testing what lies above one. It always
 // draws the same token, finds every token impossible, and fails on reading the fatal one. But if a
 // prompt has tokens between two script marks, it draws those and then ends; for that the request
-// needs a penalty, since only then is a back end shown all of a prompt.
+// needs a penalty, since only then is a back end shown all of a prompt. In place of a token that a
+// mask forbids, it draws the lowest that is allowed.
 
 #include <algorithm>
 #include <chrono>
@@ -41,7 +42,7 @@ struct StubDevice {
 
 class StubModel {
  public:
-  StubModel(StubDevice& /*device*/, const OctavoProgram& program) {
+  StubModel(StubDevice& /*device*/, const OctavoProgram& program) : vocab_size_(program.values[program.logits].width) {
     for (int32_t row = 0; row < program.limits.outputs; ++row) {
       for (int32_t place = 0; place < program.limits.top_logprobs; ++place) top_.push_back({place, kImpossible});
     }
@@ -64,7 +65,8 @@ class StubModel {
   void sample(const OctavoQueries& queries) {
     std::vector<OctavoAnswer>& answers = in_flight_.emplace_back();
     for (const OctavoQuery& query : std::span(queries.rows, queries.count)) {
-      const int32_t token = query.token == OCTAVO_NONE ? draw(row_slots_[answers.size()]) : query.token;
+      int32_t token = query.token == OCTAVO_NONE ? draw(row_slots_[answers.size()]) : query.token;
+      if (queries.masks != nullptr) token = within(queries.masks[answers.size()], token);
       answers.push_back({token, kImpossible, token + 1});
     }
   }
@@ -102,6 +104,15 @@ class StubModel {
     return drawn < tokens.size() ? tokens[drawn++] : kEndToken;
   }
 
+  int32_t within(const uint32_t* mask, int32_t wanted) const {
+    const auto allows = [&](int32_t token) { return mask == nullptr || (mask[token / 32] >> token % 32 & 1) != 0; };
+    for (int32_t token = 0; !allows(wanted) && token < vocab_size_; ++token) {
+      if (allows(token)) return token;
+    }
+    return wanted;
+  }
+
+  int32_t vocab_size_;
   std::map<int32_t, Script> scripts_;  // By slot.
   std::vector<int32_t> row_slots_;
   std::deque<std::vector<OctavoAnswer>> in_flight_;

@@ -29,7 +29,7 @@ __device__ Logits raw_logits(const SamplerMemory& memory) { return {row_logits(m
 
 __device__ Logits adjusted_logits(const SamplerMemory& memory, const SampleRow& row) {
   return {row_logits(memory), memory.vocabulary, has_penalties(row.sampling) ? slot_counts(memory, row.slot) : nullptr,
-          row.sampling};
+          row.mask, row.sampling};
 }
 
 __device__ uint64_t row_noise(const SamplerMemory& memory, const SampleRow& row) {

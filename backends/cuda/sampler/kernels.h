@@ -23,7 +23,8 @@ struct SampleRow {
   OctavoQuery query;
   int32_t slot;
   int32_t edit_count;
-  LogitEdit* edits;  // Pinned.
+  LogitEdit* edits;      // Pinned.
+  const uint32_t* mask;  // On the device, or null.
 };
 
 // What one warp found among kChunkTokens neighbouring tokens. See logits.cuh for keys and masses.

@@ -58,11 +58,12 @@ struct ChunkShare {
   }
 };
 
-// Applies penalties as it reads.
+// Applies penalties and the mask as it reads.
 struct Logits {
   const float* values;
   int vocabulary;
   const uint32_t* counts = nullptr;  // Null without penalties.
+  const uint32_t* mask = nullptr;
   OctavoSampling sampling = {.temperature = 1};
   float coldness = fminf(fmaxf(1 / sampling.temperature, FLT_MIN), FLT_MAX);
 
@@ -80,6 +81,11 @@ struct Logits {
                         .vocabulary = vocabulary};
     share.for_each([&](int i, int token) { share.x[i] = values[token]; });
     if (counts != nullptr) share.for_each([&](int i, int token) { share.x[i] = penalised(share.x[i], counts[token]); });
+    if (mask != nullptr) {
+      share.for_each([&](int i, int token) {
+        if ((mask[token / 32] >> token % 32 & 1) == 0) share.x[i] = -INFINITY;
+      });
+    }
 #pragma unroll
     for (float& x : share.x) x = fmaxf(x, -INFINITY);  // A NaN gives way.
     return share;

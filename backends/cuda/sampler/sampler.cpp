@@ -25,6 +25,8 @@ std::vector<LogitEdit> merge_edits(const OctavoAdmission& admission) {
 Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths,
                  int32_t* last_tokens)
     : settings_(limits.slots),
+      mask_words_(ceil_div(vocabulary, 32)),
+      masks_(allocate<uint32_t>(limits.outputs * mask_words_)),
       counts_(allocate<uint32_t>(static_cast<size_t>(limits.slots) * vocabulary)),
       rows_(allocate<SampleRow>(limits.outputs)),
       summaries_(allocate<ChunkSummary>(static_cast<size_t>(limits.outputs) * ceil_div(vocabulary, kChunkTokens))),
@@ -49,8 +51,25 @@ void Sampler::admit(const Queue& queue, Staging& staging, std::span<const Octavo
   if (penalised > 0) count_histories(queue, memory_, histories.first(penalised));
 }
 
-void Sampler::sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries,
-                     std::span<const int32_t> slots, OctavoAnswer* answers, OctavoLogprob* top) const {
+// Masks are read often and in small pieces, so unlike the rest of a step they are copied.
+void Sampler::upload_masks(const Queue& queue, Staging& staging, const OctavoQueries& queries,
+                           std::span<SampleRow> rows) const {
+  const std::span masks(queries.masks, queries.count);
+  const std::span<uint32_t> words =
+      staging.take<uint32_t>((masks.size() - std::ranges::count(masks, nullptr)) * mask_words_);
+  for (size_t row = 0, offset = 0; row < masks.size(); ++row) {
+    if (masks[row] == nullptr) continue;
+    std::copy_n(masks[row], mask_words_, &words[offset]);
+    rows[row].mask = masks_.get() + offset;
+    offset += mask_words_;
+  }
+  check(cudaMemcpyAsync(masks_.get(), words.data(), words.size_bytes(), cudaMemcpyHostToDevice, queue.stream),
+        "copy masks");
+}
+
+void Sampler::sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const int32_t> slots,
+                     OctavoAnswer* answers, OctavoLogprob* top) const {
+  const std::span queries(asked.rows, asked.count);
   const std::span<SampleRow> rows = staging.take<SampleRow>(queries.size());
   bool any_draws = false, any_logprobs = false;
   for (size_t i = 0; i < queries.size(); ++i) {
@@ -62,6 +81,7 @@ void Sampler::sample(const Queue& queue, Staging& staging, std::span<const Octav
     any_draws |= draws;
     any_logprobs |= queries[i].top_logprobs != OCTAVO_NONE;
   }
+  if (asked.masks != nullptr) upload_masks(queue, staging, asked, rows);
   const int row_count = static_cast<int>(rows.size());
   if (any_draws || any_logprobs) load_rows(queue, memory_, rows);
   if (any_draws) draw_tokens(queue, memory_, row_count, answers);

@@ -18,8 +18,8 @@ class Sampler {
 
   void admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions);
   // `slots` has each row's. `answers` and `top` are pinned, and filled when the queue gets there.
-  void sample(const Queue& queue, Staging& staging, std::span<const OctavoQuery> queries,
-              std::span<const int32_t> slots, OctavoAnswer* answers, OctavoLogprob* top) const;
+  void sample(const Queue& queue, Staging& staging, const OctavoQueries& queries, std::span<const int32_t> slots,
+              OctavoAnswer* answers, OctavoLogprob* top) const;
 
  private:
   // Kept on the host and sent with each draw, since a slot's edits may be as many as the vocabulary.
@@ -28,7 +28,12 @@ class Sampler {
     std::vector<LogitEdit> edits;
   };
 
+  void upload_masks(const Queue& queue, Staging& staging, const OctavoQueries& queries,
+                    std::span<SampleRow> rows) const;
+
   std::vector<Settings> settings_;
+  size_t mask_words_;
+  DeviceBuffer<uint32_t> masks_;
   DeviceBuffer<uint32_t> counts_;
   DeviceBuffer<SampleRow> rows_;
   DeviceBuffer<ChunkSummary> summaries_;

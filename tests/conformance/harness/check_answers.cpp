@@ -59,6 +59,10 @@ Logits adjusted(Logits x, const Sequence& sequence, int position) {
   if (position < sampling.suppress_until) {
     for (const int token : sequence.settings.suppressed) x[token] = -kInfinity;
   }
+  const std::vector<uint32_t>& mask = sequence.settings.mask;
+  for (size_t token = 0; !mask.empty() && token < x.size(); ++token) {
+    if ((mask[token / 32] >> token % 32 & 1) == 0) x[token] = -kInfinity;
+  }
   std::map<int, int> draws;
   for (int i = 0; i < position; ++i) draws[sequence.tokens[i]] += i >= sequence.prompt_count ? 1 : 0;
   for (const auto& [token, count] : draws) {

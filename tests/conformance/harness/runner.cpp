@@ -118,6 +118,11 @@ void Runner::reserve(Sequence& sequence, int from, int to) {
 }
 
 void Runner::submit(const std::vector<Piece>& pieces) {
+  forward(pieces);
+  sample();
+}
+
+void Runner::forward(const std::vector<Piece>& pieces) {
   const OctavoLimits& limits = program_.limits;
   Flight& flight = flights_.emplace_back();
   std::vector<OctavoSpan> spans;
@@ -154,7 +159,21 @@ void Runner::submit(const std::vector<Piece>& pieces) {
   call("forward", api_.forward, model_.get(), &step);
   admissions_.clear();
   page_updates_.clear();
-  const OctavoQueries queries{.size = sizeof queries, .count = count_of(flight.queries), .rows = flight.queries.data()};
+}
+
+void Runner::sample() {
+  const Flight& flight = flights_.back();
+  std::vector<const uint32_t*> masks;
+  for (size_t row = 0; row < flight.queries.size(); ++row) {
+    const std::vector<uint32_t>& mask = flight.outputs[row].sequence->settings.mask;
+    if (mask.empty() || flight.queries[row].token != OCTAVO_NONE) continue;
+    masks.resize(flight.queries.size());
+    masks[row] = mask.data();
+  }
+  const OctavoQueries queries{.size = sizeof queries,
+                              .count = count_of(flight.queries),
+                              .rows = flight.queries.data(),
+                              .masks = masks.empty() ? nullptr : masks.data()};
   call("sample", api_.sample, model_.get(), &queries);
 }
 

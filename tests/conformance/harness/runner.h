@@ -15,7 +15,8 @@ struct Settings {
   OctavoSampling sampling{.temperature = 0, .top_p = 1, .repetition_penalty = 1};
   std::vector<OctavoBias> biases;
   Tokens suppressed;
-  int drawn = 0;  // How many of the admitted tokens were drawn before.
+  std::vector<uint32_t> mask;  // For every draw, unless empty.
+  int drawn = 0;               // How many of the admitted tokens were drawn before.
 
   bool penalised() const {
     return sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
@@ -74,9 +75,12 @@ class Runner {
   // Fills the arena and every free page with NaNs.
   void poison();
 
+  void forward(const std::vector<Piece>& pieces);
+  void sample();
+  // Both of those.
   void submit(const std::vector<Piece>& pieces);
   void retire();
-  // Both of those, and then records the program's results.
+  // Submits and retires, and then records the program's results.
   void run(const std::vector<Piece>& pieces);
   // Up to `length`, or else to the last token.
   void run_in_chunks(Sequence& sequence, int chunk, int length = -1);
