@@ -2,20 +2,26 @@
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PYTHON ?= python3
+PREFIX ?= /usr/local
 
 DEPS := build/deps
 INSTALLER := $(DEPS)/installer/bin/python tools/deps.py
 CMAKE := $(DEPS)/build/bin/cmake
 
-.PHONY: build serve test test-gpu lint format deps lock clean configure
+.PHONY: build install serve test test-gpu lint format deps lock clean configure
+# CMake builds the Python module only if the tests' Python is there before it.
+.NOTPARALLEL:
 
 build: configure
 	$(CMAKE) --build build --target octavo
 
+install: build
+	$(CMAKE) --install build --prefix $(PREFIX)
+
 serve: build
 	build/bin/octavo serve $(MODEL) $(ARGS)
 
-test: configure $(DEPS)/test.done
+test: $(DEPS)/test.done configure
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
@@ -24,7 +30,7 @@ test-gpu: configure $(DEPS)/test.done
 	$(CMAKE) --build build --target octavo conformance_test
 	tests/gpu_check.sh build $(DEPS)/test/bin/python $(ARGS)
 
-lint: configure $(DEPS)/lint.done
+lint: $(DEPS)/lint.done $(DEPS)/test.done configure
 	$(DEPS)/lint/bin/python tools/lint.py
 
 format: $(DEPS)/lint.done

@@ -1,7 +1,17 @@
 # The locked libraries that `make` installs, as the targets deps::NAME.
 
-set(OCTAVO_DEPS ${PROJECT_SOURCE_DIR}/build/deps/build CACHE PATH "Where the locked libraries are")
-if(NOT EXISTS ${OCTAVO_DEPS}/include)
+# pip builds in a folder of its own, and the libraries go there too.
+if(SKBUILD AND NOT DEFINED OCTAVO_DEPS)
+  # Without pip's isolation, which would hide the installer's own packages from it.
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH
+                          make deps DEPS=${PROJECT_BINARY_DIR}/deps "PYTHON='${Python_EXECUTABLE}'"
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+  set(OCTAVO_DEPS ${PROJECT_BINARY_DIR}/deps/build)
+else()
+  set(OCTAVO_DEPS ${PROJECT_SOURCE_DIR}/build/deps/build CACHE PATH "Where the locked libraries are")
+endif()
+cmake_path(REPLACE_FILENAME OCTAVO_DEPS sources OUTPUT_VARIABLE OCTAVO_SOURCES)
+if(NOT EXISTS ${OCTAVO_DEPS}/include OR NOT EXISTS ${OCTAVO_SOURCES})
   message(FATAL_ERROR "No dependencies in ${OCTAVO_DEPS}: run `make deps` first")
 endif()
 
@@ -17,11 +27,21 @@ function(static_dependency name file)
   target_link_libraries(deps::${name} INTERFACE deps::headers ${ARGN})
 endfunction()
 
-# Copied into lib/, so that nothing else of the prefix, such as its libstdc++, is ever loaded.
+# Copied into lib/, so that nothing else of the prefix, such as its libstdc++, is ever loaded. The copy has a
+# name of its own, so that it neither stands in for another version in a user's process nor is replaced by one.
 function(shared_dependency name soname)
-  configure_file(${OCTAVO_DEPS}/lib/${soname} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${soname} COPYONLY)
+  string(REPLACE ".so" "-octavo.so" own_name ${soname})
+  set(copy ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${own_name})
+  set(renamed ${PROJECT_BINARY_DIR}/CMakeFiles/${own_name})
+  execute_process(COMMAND ${OCTAVO_DEPS}/bin/patchelf --set-soname ${own_name} --output ${renamed}
+                          ${OCTAVO_DEPS}/lib/${soname} COMMAND_ERROR_IS_FATAL ANY)
+  file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  file(COPY_FILE ${renamed} ${copy} ONLY_IF_DIFFERENT)
+  if(NOT ARGN STREQUAL FOR_TESTS)
+    set_property(GLOBAL APPEND PROPERTY OCTAVO_SHIPPED_LIBRARIES ${copy})
+  endif()
   add_library(deps::${name} SHARED IMPORTED)
-  set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${soname})
+  set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION ${copy})
   target_link_libraries(deps::${name} INTERFACE deps::headers)
 endfunction()
 
@@ -35,5 +55,5 @@ shared_dependency(yaml libyaml-cpp.so.0.8)
 if(OCTAVO_TESTS)
   file(REAL_PATH ${OCTAVO_DEPS}/lib/libgtest.so gtest_file)
   cmake_path(GET gtest_file FILENAME gtest_soname)
-  shared_dependency(gtest ${gtest_soname})
+  shared_dependency(gtest ${gtest_soname} FOR_TESTS)
 endif()

@@ -24,6 +24,7 @@ function(octavo_backend name)
   target_link_options(octavo-${name} PRIVATE LINKER:--no-undefined
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/backends/common/exports.map)
   add_dependencies(backends octavo-${name})
+  install(TARGETS octavo-${name} LIBRARY DESTINATION lib COMPONENT runtime)
 endfunction()
 
 # A folder of tests/ as the program bin/FOLDER_test, which links the rest of the arguments.

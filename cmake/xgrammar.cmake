@@ -1,11 +1,6 @@
 # XGrammar as the target deps::xgrammar. Its own CMake files would bring -Werror and link-time optimisation.
 
-cmake_path(GET OCTAVO_DEPS PARENT_PATH xgrammar)
-cmake_path(APPEND xgrammar sources xgrammar)
-if(NOT EXISTS ${xgrammar})
-  message(FATAL_ERROR "No sources in ${xgrammar}: run `make deps` first")
-endif()
-
+set(xgrammar ${OCTAVO_SOURCES}/xgrammar)
 file(GLOB xgrammar_sources ${xgrammar}/cpp/*.cc ${xgrammar}/cpp/converter_ext/*.cc ${xgrammar}/cpp/support/*.cc)
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
 add_library(deps::xgrammar ALIAS xgrammar)

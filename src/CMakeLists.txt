@@ -7,7 +7,7 @@ octavo_library(base octavo_headers deps::fmt deps::crypto)
 octavo_library(text/tokenizer octavo_base deps::pcre2 deps::utf8proc)
 octavo_library(text/jinja octavo_base deps::utf8proc)
 octavo_library(text/grammar octavo_text_tokenizer deps::xgrammar)
-octavo_library(text/parsers octavo_base)
+octavo_library(text/parsers octavo_text_grammar)
 octavo_library(text octavo_text_tokenizer octavo_text_grammar octavo_text_jinja octavo_text_parsers)
 octavo_library(net octavo_base deps::ssl)
 octavo_library(checkpoint octavo_base)
@@ -21,13 +21,25 @@ octavo_library(worker octavo_models octavo_step ${CMAKE_DL_LIBS})
 octavo_library(engine octavo_schedule octavo_worker octavo_text octavo_checkpoint_hub)
 octavo_library(server octavo_engine deps::ssl)
 octavo_library(options octavo_server)
+octavo_library(embed octavo_options)
 octavo_library(batch octavo_server)
 octavo_library(loadgen octavo_text_tokenizer octavo_checkpoint_hub)
+octavo_library(cli octavo_options octavo_batch octavo_loadgen deps::yaml)
 
-octavo_sources(cli_sources cli)
-add_executable(octavo ${cli_sources})
-target_link_libraries(octavo PRIVATE octavo_options octavo_batch octavo_loadgen deps::yaml)
 target_compile_definitions(octavo_server PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
 # These run once, and optimising them would take longer than all the rest of the folder.
 set_source_files_properties(cli/command.cpp cli/config_file.cpp options/vllm_flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
-add_dependencies(octavo backends)
+
+# One copy of it all serves the program, the Python module and C++ users.
+add_library(liboctavo SHARED $<TARGET_OBJECTS:octavo_embed> $<TARGET_OBJECTS:octavo_cli>)
+set_target_properties(liboctavo PROPERTIES OUTPUT_NAME octavo EXPORT_NAME octavo SOVERSION ${PROJECT_VERSION_MAJOR}
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(liboctavo PRIVATE octavo_embed octavo_cli)
+target_link_options(liboctavo PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(liboctavo INTERFACE $<INSTALL_INTERFACE:include>)
+target_compile_features(liboctavo INTERFACE cxx_std_17)
+add_dependencies(liboctavo backends)
+
+add_executable(octavo cli/launcher/launcher.cpp)
+target_link_libraries(octavo PRIVATE liboctavo octavo_headers)

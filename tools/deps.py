@@ -17,6 +17,7 @@ import asyncio
 import hashlib
 import importlib
 import io
+import json
 import os
 import shutil
 import sys
@@ -74,6 +75,11 @@ async def install_into(environment: str, prefix: Path) -> None:
         records = await resolve(environment)
     print(f"Installing {len(records)} packages into {prefix}", flush=True)
     await install(records, prefix.resolve(), show_progress=sys.stderr.isatty())
+    # Licences stay behind in the cache of packages, and ours must be shipped with what we link.
+    for path in prefix.glob("conda-meta/*.json"):
+        package = json.loads(path.read_text())
+        if (licenses := Path(package["extracted_package_dir"], "info/licenses")).is_dir():
+            shutil.copytree(licenses, prefix / "licenses" / package["name"], dirs_exist_ok=True)
 
 
 def download_source(name: str, version: str) -> bytes:

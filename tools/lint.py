@@ -24,9 +24,9 @@ def run(tool: str, *arguments: str | Path) -> bool:
 
 
 def native_sources() -> list[Path]:
-    folders = [ROOT / name for name in ("include", "src", "backends", "tests")]
+    folders = [ROOT / name for name in ("include", "src", "backends", "python", "examples", "tests")]
     return sorted(
-        path for folder in folders for path in folder.rglob("*") if path.suffix in {".h", ".cpp", ".cu", ".cuh"}
+        path for folder in folders for path in folder.rglob("*") if path.suffix in {".h", ".hpp", ".cpp", ".cu", ".cuh"}
     )
 
 

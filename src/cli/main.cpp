@@ -1,3 +1,5 @@
+#include "cli/main.h"
+
 #include <exception>
 #include <iostream>
 #include <span>
@@ -65,7 +67,7 @@ void run(std::span<char*> arguments) {
 }  // namespace
 }  // namespace octavo
 
-int main(int argc, char** argv) {
+int octavo::run_program(int argc, char** argv) {
   try {
     octavo::run(std::span(argv, argc).subspan(1));
     return 0;

@@ -104,7 +104,7 @@ Conversation read_conversation(const ServedModel& model, const Field& body) {
   // A template writes its own BOS.
   const bool add_special_tokens = body["add_special_tokens"].value_or(false);
   return {model.tokenizer_for(messages).encode(text, add_special_tokens), settings.tool_format(source),
-          parsers::thinking_after(settings.reasoning_format(source), text, continued_text(messages, options))};
+          parsers::thinking_after(settings.reasoning_format(source), text, continued_text(messages, options)), text};
 }
 
 }  // namespace octavo::server

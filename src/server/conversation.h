@@ -13,6 +13,7 @@ struct Conversation {
   // How the model will write its reply.
   const parsers::ToolFormat* tool_format = nullptr;  // Null if that is not known.
   parsers::Thinking thinking = parsers::Thinking::kOver;
+  std::string text;  // Of the prompt.
 };
 
 // Where a part of a message's content has its text. Throws InvalidArgument if it is of another kind.

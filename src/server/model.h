@@ -25,6 +25,7 @@ class ServedModel {
   // Replies give the first.
   const std::vector<std::string>& names() const { return names_; }
   const ChatSettings& chat_settings() const { return chat_settings_; }
+  const std::optional<ChatTemplate>& chat_template() const { return chat_template_; }
 
   // Throws UnknownModel if a request's `model` is present and is none of the names.
   void check_name(const Field& name) const;

@@ -1,6 +1,7 @@
 #include "worker/device.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <charconv>
 #include <filesystem>
@@ -17,9 +18,19 @@ class Unavailable : public DeviceError {
   using DeviceError::DeviceError;
 };
 
+// The folder of liboctavo; or, for a program in bin/ that has this code itself, the lib/ beside it.
+std::filesystem::path library_folder() {
+  Dl_info symbol;
+  link_map* object = nullptr;
+  OCTAVO_CHECK(dladdr1(reinterpret_cast<void*>(&library_folder), &symbol, reinterpret_cast<void**>(&object),
+                       RTLD_DL_LINKMAP) != 0);
+  if (*object->l_name != '\0') return std::filesystem::absolute(object->l_name).parent_path();
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+}
+
 // The library is never unloaded: a driver's threads and exit handlers may outlive its devices.
 const OctavoBackend* load_table(const std::string& backend) {
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+  const auto folder = library_folder();
   const auto path = folder / format("liboctavo-{}.so", backend);
   if (!std::filesystem::exists(path))
     throw Unavailable("this build has no {} back end in {}", backend, folder.string());

@@ -1,0 +1,87 @@
+#include "embed/model.h"
+
+#include <atomic>
+
+#include "base/error.h"
+#include "embed/settings.h"
+#include "server/conversation.h"
+#include "server/model.h"
+#include "server/openai_request.h"
+
+namespace octavo::embed {
+
+struct Loaded {
+  // The arguments are what can fail quickly, before the model is read.
+  Loaded(const Settings& settings, const std::optional<std::string>& template_source, server::ChatSettings chat)
+      : engine(settings.engine),
+        served(engine, settings.engine.model, {}, template_source, std::move(chat)),
+        seed(settings.seed) {
+    if (engine.tokenizer() != nullptr) {
+      text.emplace(*engine.tokenizer(), engine.info().tokenizer_folder, served.chat_template());
+    }
+  }
+
+  Engine engine;
+  const server::ServedModel served;
+  std::optional<Text> text;
+  const std::optional<uint64_t> seed;
+  std::atomic<uint64_t> seeds_taken = 0;
+};
+
+Running::Running(std::shared_ptr<Loaded> model, Generation generation)
+    : model_(std::move(model)), generation_(std::move(generation)) {}
+Running::Running(Running&&) noexcept = default;
+Running::~Running() = default;
+
+const Request& Running::request() const { return generation_.request(); }
+
+Update Running::poll() { return generation_.poll(); }
+
+Update Running::wait() { return generation_.wait(); }
+
+bool Running::finished() const { return generation_.finished(); }
+
+Model::Model(std::string_view options) {
+  const Settings settings = read_settings(options);
+  loaded_ = std::make_shared<Loaded>(settings, read_template_source(settings.chat.chat_template),
+                                     server::ChatSettings(settings.chat));
+}
+
+const ModelInfo& Model::info() const { return loaded_->engine.info(); }
+
+bool Model::has_text() const { return loaded_->text.has_value(); }
+
+const Text& Model::text() const {
+  if (!has_text()) throw InvalidArgument("prompt", "with skip_tokenizer_init only token ids go in and out");
+  return *loaded_->text;
+}
+
+std::pair<std::string, std::vector<TokenId>> Model::render_chat(std::string_view fields) const {
+  server::Conversation conversation = read_conversation(loaded_->served, server::Field::parse(fields));
+  return {std::move(conversation.text), std::move(conversation.prompt)};
+}
+
+Request Model::read_request(std::string_view fields) const {
+  const auto body = server::Field::parse(fields);
+  refuse_unsupported(body, {});
+  Request request = {{}, read_sampling(body, info()), body["priority"].value_or(0), read_cache_salt(body)};
+  SamplingParams& params = request.params;
+  body["logprobs"].read(params.logprobs);
+  if (body["max_tokens"]) params.max_tokens = read_max_tokens(body["max_tokens"], params.prompt_logprobs.has_value());
+  return request;
+}
+
+Running Model::start(Request request, std::vector<TokenId> prompt, const std::function<void(size_t)>& on_ready) const {
+  constexpr uint64_t kSeedStride = 0x9e3779b97f4a7c15;  // Keeps the runs of neighbouring seeds apart.
+  SamplingParams& params = request.params;
+  if (params.max_tokens > 0) params.max_tokens = server::fit_max_tokens(params.max_tokens, prompt.size(), info());
+  if (loaded_->seed && !params.seed) params.seed = *loaded_->seed + kSeedStride * ++loaded_->seeds_taken;
+  request.prompt = std::move(prompt);
+  std::vector<Request> requests;
+  requests.push_back(std::move(request));
+  return {loaded_, std::move(loaded_->engine.submit(std::move(requests), on_ready).front())};
+}
+
+void Model::reset_prefix_cache() const { loaded_->engine.reset_prefix_cache(); }
+
+}  // namespace octavo::embed

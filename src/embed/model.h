@@ -1,0 +1,72 @@
+// The engine as a binding wants it. Whatever has named fields comes as a JSON object, with the names
+// that the server's requests have, and is read by the server's code.
+//
+// An unknown option or a value of the wrong type throws server::SchemaError, and other bad input
+// InvalidArgument.
+
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/export.h"
+#include "embed/text.h"
+#include "engine/generation.h"
+#include "engine/model_info.h"
+
+namespace octavo::embed {
+
+struct Loaded;
+
+// A submitted request, which keeps its model loaded. One thread at a time may use it. Destroying it
+// aborts it. See Generation.
+class OCTAVO_PRIVATE_EXPORT Running {
+ public:
+  Running(std::shared_ptr<Loaded> model, Generation generation);
+  Running(Running&&) noexcept;
+  Running& operator=(Running&&) = delete;
+  ~Running();
+
+  const Request& request() const;
+  Update poll();
+  Update wait();
+  bool finished() const;
+
+ private:
+  std::shared_ptr<Loaded> model_;
+  Generation generation_;  // After the model, so that it goes first.
+};
+
+// Any thread may use it. Copies share the engine.
+class OCTAVO_PRIVATE_EXPORT Model {
+ public:
+  // The keys are the names of the table of options, with underscores or dashes. Null leaves an option
+  // alone. Also throws LoadError and DeviceError.
+  explicit Model(std::string_view options);
+
+  const ModelInfo& info() const;
+  // Throws if the model was loaded without its tokenizer.
+  const Text& text() const;
+  bool has_text() const;
+
+  // The prompt for `messages` and the other fields of a chat request that shape it: as text, and as tokens.
+  std::pair<std::string, std::vector<TokenId>> render_chat(std::string_view fields) const;
+
+  // A request without its prompt, from the fields for sampling, `priority` and `cache_salt`.
+  Request read_request(std::string_view fields) const;
+
+  // As in vLLM's Python API, a max_tokens that does not fit the context is cut to what does. See
+  // Engine::submit for `on_ready`, which may be empty.
+  Running start(Request request, std::vector<TokenId> prompt, const std::function<void(size_t)>& on_ready) const;
+
+  void reset_prefix_cache() const;
+
+ private:
+  std::shared_ptr<Loaded> loaded_;
+};
+
+}  // namespace octavo::embed
