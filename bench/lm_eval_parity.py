@@ -74,7 +74,7 @@ def write_tasks(folder: Path) -> None:
         data = folder / f"{name}.jsonl"
         data.write_text("".join(json.dumps(document) + "\n" for document in documents(name)))
         source = {"data_files": {"test": str(data)}, "cache_dir": str(folder)}
-        task = {"task": name, "dataset_path": "json", "dataset_kwargs": source, "test_split": "test"}
+        task: dict[str, Any] = {"task": name, "dataset_path": "json", "dataset_kwargs": source, "test_split": "test"}
         task |= {"doc_to_text": "text", "metric_list": [{"metric": metric} for metric in metrics], **config}
         (folder / f"{name}.yaml").write_text(json.dumps(task))
 
