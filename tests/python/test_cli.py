@@ -3,10 +3,12 @@
 import contextlib
 import http.client
 import json
+import os
 import re
 import socket
 import statistics
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -57,13 +59,19 @@ def test_version():
     assert re.fullmatch(r"\d+\.\d+\.\d+\n", result.stdout)
 
 
-@pytest.mark.parametrize("command", ["serve", "run-batch", "bench latency", "bench throughput"])
-def test_every_flag_is_documented(command):
-    result = run(*command.split(), "--help")
-    flags = set(re.findall(r"--[a-z-]+", result.stdout)) - {"--help"}
-    assert (result.returncode, "--max-model-len" in flags) == (0, True)
-    documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))
-    assert {flag.replace("--no-", "--") for flag in flags} <= documented
+def test_the_manuals_tables_are_fresh():
+    tool = [sys.executable, ROOT / "tools/flag_tables.py", "--check", "--program", program("octavo")]
+    assert subprocess.run(tool, check=False).returncode == 0, "run tools/flag_tables.py"
+
+
+def test_help_lists_the_settings_and_no_other_flags():
+    for command, options in json.loads(run("--dump-options").stdout).items():
+        result = run(*command.split()[1:], "--help")
+        assert result.returncode == 0
+        for option in options:
+            assert bool(re.search(rf"^ +--{option['name']}[ ,]", result.stdout, re.MULTILINE)) == (
+                option["kind"] == "setting"
+            ), option
 
 
 @pytest.mark.parametrize(
@@ -154,6 +162,7 @@ def test_small_cache(tiny):
     ]
     with serve(*tiny, *flags) as server, ThreadPoolExecutor(32) as pool:
         assert "600" in refusal(server, COMPLETIONS, {"prompt": [5] * 600})
+        server.assert_recovered()
 
         def generate(first):
             body = {"prompt": list(range(first, first + 100)), "max_tokens": 300, "ignore_eos": True, "seed": 0}
@@ -163,7 +172,19 @@ def test_small_cache(tiny):
         assert {len(output) for output in outputs} == {300}
         assert server.metrics()["vllm:num_preemptions_total"] > 0
         assert [generate(first) for first in range(32)] == outputs
-        server.wait_until_idle()
+        server.assert_recovered()
+
+
+def test_defaults_fit_the_cpus_allowed_and_are_logged(tiny):
+    """tests/cpu has the limits of cgroups."""
+    allowed = os.sched_getaffinity(0)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, allowed)
+        os.sched_setaffinity(0, {min(allowed)})
+        server = stack.enter_context(serve(*tiny, env={"OCTAVO_NUM_THREADS": ""}))
+        assert re.search(r"on CPU \(.*, 1 thread\).*The cache has [\d.]+ \w+ for", server.log, re.DOTALL)
+        assert len(server.post(COMPLETIONS, {"prompt": [[5 + i] for i in range(16)]})["choices"]) == 16
+        server.assert_recovered()
 
 
 def test_priority(chat_model, tmp_path):
@@ -211,6 +232,7 @@ def test_inline_template_and_one_bos(chat_model, tmp_path):
         echoed = server.post(COMPLETIONS, {"prompt": "Hi there", "echo": True, "logprobs": 0, "max_tokens": 1})
         assert echoed["choices"][0]["logprobs"]["text_offset"] == [0, 0, 2, 8]
         assert server.post(CHAT, {"messages": HI})["usage"]["completion_tokens"] == 5
+        server.assert_recovered()
 
 
 def test_template_file_sees_parts_calls_and_tools(chat_model, tmp_path):
