@@ -96,6 +96,12 @@ class Server:
     def wait_until_idle(self):
         self.wait_for(num_requests_running=0, num_requests_waiting=0, kv_cache_usage_perc=0)
 
+    def assert_recovered(self):
+        """It is healthy, answers a plain request, and is left with nothing running and no page in use."""
+        assert self.get("/health") is None
+        assert self.post("/v1/completions", {"prompt": [5], "max_tokens": 1})["usage"]["completion_tokens"] == 1
+        self.wait_until_idle()
+
 
 @contextlib.contextmanager
 def serve(model, *flags, env=None, exit_code=0):

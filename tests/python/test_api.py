@@ -8,7 +8,7 @@ import openai
 import pytest
 from tokenizers import Tokenizer
 
-from server import serve
+from server import HttpError, serve
 
 COMPLETIONS = "/v1/completions"
 CHAT = "/v1/chat/completions"
@@ -30,7 +30,7 @@ def running(chat_model):
 @pytest.fixture
 def server(running):
     yield running
-    running.wait_until_idle()
+    running.assert_recovered()
 
 
 @pytest.fixture(scope="module")
@@ -177,22 +177,15 @@ def test_sampling_fields_reach_the_engine(server):
 
 def test_seeds(server):
     def stories(**seed):
-        reply = server.post(COMPLETIONS, {"prompt": "A story:", "n": 4, "temperature": 1, "max_tokens": 8, **seed})
+        reply = server.post(COMPLETIONS, {"prompt": "A story:", "n": 4, "temperature": 1, "max_tokens": 32, **seed})
         assert reply["usage"]["prompt_tokens"] == 3
         return tuple(choice["text"] for choice in reply["choices"])
 
     zero = stories(seed=0)
     assert len(set(zero)) == 4
-    assert stories(seed=0) == zero
-    others = [
-        stories(seed=1),
-        stories(seed=2**32),
-        stories(seed=-(2**63)),
-        stories(),
-        stories(seed=-1),
-        stories(seed=-1),
-    ]
-    assert len({zero, *others}) == 7
+    assert stories(seed=0.0) == zero
+    others = [stories(seed=seed, max_tokens=8) for seed in (0, 1, 2**32, -(2**63), None, None, -1, -1)]
+    assert len(set(others)) == len(others)
 
 
 def test_echo_with_logprobs(server, tokenizer):
@@ -244,7 +237,7 @@ def test_prompt_logprobs(server, tokenizer):
 
 def test_usage_in_a_stream(server):
     body = greedy(list(range(100, 170)), max_tokens=3, request_id="mine")
-    assert {chunk["usage"] for chunk in server.stream(COMPLETIONS, body)} == {None}
+    assert not any("usage" in chunk for chunk in server.stream(COMPLETIONS, body))
     options = {"include_usage": True, "continuous_usage_stats": True}
     *chunks, last = server.stream(COMPLETIONS, {**body, "stream_options": options})
     assert {chunk["id"] for chunk in [*chunks, last]} == {"cmpl-mine"}
@@ -319,9 +312,12 @@ def test_null_content(server):
     def prompt(**content):
         call = {"id": "1", "type": "function", "function": {"name": "ping", "arguments": ""}}
         result = {"role": "tool", "tool_call_id": "1", "content": "pong"}
-        return render(server, [*HI, {"role": "assistant", "tool_calls": [call], **content}, result])
+        messages = [*HI, {"role": "assistant", "tool_calls": [call], **content}, result]
+        reply = server.post(CHAT, {"messages": messages, "max_tokens": 1, "return_token_ids": True})
+        return server.post("/detokenize", {"tokens": reply["prompt_token_ids"]})["prompt"]
 
-    assert prompt(content=None) == prompt() == prompt(content="")
+    assert prompt(content=None) == prompt()
+    assert "<|im_start|>assistant\n<|im_end|>\n<|im_start|>tool\npong" in prompt()
 
 
 def test_tokenize(server, tokenizer):
@@ -345,6 +341,19 @@ def test_neutral_and_unknown_fields_change_nothing(server):
     assert complete(server, **neutral) == complete(server)
     reply = server.post(CHAT, {"messages": HI, "max_tokens": 1, "tools": [], "tool_choice": "auto", "store": False})
     assert reply["usage"]["completion_tokens"] == 1
+
+
+def test_ids_outside_the_vocabulary_leave_a_running_stream_alone(server, client):
+    request = {"model": "smol", "prompt": COUNTING, "temperature": 0, "max_tokens": 24, "logprobs": 0}
+    alone = client.completions.create(**request).choices[0].logprobs.token_logprobs
+    stream = client.completions.create(**request, stream=True)
+    first = next(stream)
+    for token in (-1, VOCAB_SIZE, 2**32 + 1):
+        for name, value in {"prompt": [token], "logit_bias": {token: 1}, "stop_token_ids": [token]}.items():
+            with pytest.raises(HttpError, match=f"^400: .*{token}") as caught:
+                server.post(COMPLETIONS, {**greedy(min_tokens=4), name: value})
+            assert caught.value.error["param"] == name
+    assert [value for chunk in [first, *stream] for value in chunk.choices[0].logprobs.token_logprobs] == alone
 
 
 def test_last_token_id_is_accepted(server):

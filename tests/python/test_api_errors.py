@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from server import HttpError
+from server import HttpError, serve
 from stub import serve_stub
 
 COMPLETIONS = "/v1/completions"
@@ -14,11 +14,15 @@ GOOD = {COMPLETIONS: {"prompt": "Hi"}, CHAT: {"messages": HI}, "/tokenize": {}, 
 
 
 @pytest.fixture(scope="module")
-def server(chat_model, tmp_path_factory):
+def running(chat_model, tmp_path_factory):
     with serve_stub(chat_model, tmp_path_factory.mktemp("model"), "--max-model-len", 128) as server:
         yield server
-        server.wait_until_idle()
-        assert server.post(COMPLETIONS, {"prompt": "Hi"})["usage"]["completion_tokens"] == 16
+
+
+@pytest.fixture
+def server(running):
+    yield running
+    running.assert_recovered()
 
 
 def refusal(server, path, body):
@@ -49,6 +53,7 @@ def check(server, path, fields, mention, kind="BadRequestError"):
         ({"max_tokens": 1e300}, "1e+300"),
         ({"temperature": "hot"}, '"hot"'),
         ({"seed": 2**64}, "seed"),
+        ({"seed": 0.5}, "0.5"),
         ({"stop": 7}, "7"),
         ({"stop": ["a", 7]}, "stop[1]"),
         ({"stop_token_ids": [2**32 + 1], "min_tokens": 4}, "4294967297"),
@@ -102,6 +107,32 @@ def test_bad_values(server, path, fields, mention):
     check(server, path, fields, mention)
 
 
+VLLM_FIELDS = """top_k min_p repetition_penalty use_beam_search length_penalty allowed_token_ids bad_words
+thinking_token_budget stop_token_ids include_stop_str_in_output ignore_eos min_tokens repetition_detection
+skip_special_tokens spaces_between_special_tokens truncate_prompt_tokens truncation_side prompt_logprobs
+logprob_token_ids return_tokens_as_token_ids return_token_ids return_token_offsets routed_experts_prompt_start
+stream_interval stream_options structured_outputs response_format priority request_id cache_salt kv_transfer_params
+ec_transfer_params vllm_xargs add_special_tokens echo"""
+VLLM_CHAT_FIELDS = """add_generation_prompt continue_final_message documents chat_template chat_template_kwargs
+media_io_kwargs mm_processor_kwargs include_reasoning return_prompt_text return_assistant_tokens_mask tools tool_choice
+parallel_tool_calls reasoning_effort"""
+
+
+@pytest.mark.parametrize(
+    ("path", "own"), [(COMPLETIONS, "prompt_embeds suffix"), (CHAT, VLLM_CHAT_FIELDS)], ids=["completions", "chat"]
+)
+def test_none_of_vllms_fields_is_ignored(server, path, own):
+    for name in f"{VLLM_FIELDS} {own}".split():
+        assert refusal(server, path, {**GOOD[path], name: -7.5})["param"] == name
+
+
+def test_empty_prompts_of_gpt2(gpt2):
+    with serve(gpt2, "--device", "stub", "--load-format", "dummy") as server:
+        for prompt in ["", [""], [], [[]], ["hi", ""]]:
+            check(server, COMPLETIONS, {"prompt": prompt}, "empty")
+        server.assert_recovered()
+
+
 def user(content):
     return {"messages": [{"role": "user", "content": content}]}
 
@@ -123,6 +154,7 @@ def tool_call(**function):
         (COMPLETIONS, {"logprobs": 21, "echo": True}, "21"),
         (COMPLETIONS, {"logprobs": 21, "echo": True, "prompt_logprobs": 1, "stream": False}, "21"),
         (COMPLETIONS, {"prompt_logprobs": 21, "echo": True, "logprobs": 1}, "21"),
+        (COMPLETIONS, {"max_tokens": -1, "echo": True}, "-1"),
         (COMPLETIONS, {"suffix": "end"}, '"end"'),
         (CHAT, {"messages": []}, "[]"),
         (CHAT, user("word " * 200), "128"),

@@ -85,7 +85,7 @@ def dawdler(running):
 @pytest.fixture
 def server(running, dawdler):
     yield running
-    running.wait_until_idle()
+    running.assert_recovered()
 
 
 def test_keep_alive_and_pipelining(server):

@@ -68,6 +68,7 @@ def model(chat_model, tmp_path_factory):
 def connect(running):
     with running as server, openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
         yield client
+        server.assert_recovered()
 
 
 @pytest.fixture(scope="module")

@@ -113,6 +113,25 @@ def test_tokens_and_sizes(server):
     assert {name: growth[name] for name in expected} == expected
 
 
+def test_samples_share_the_work_on_their_prompt(server):
+    n, whole_pages, rest, max_tokens = 6, 10 * 16, 5, 3
+    with changes(server) as growth:
+        server.post(COMPLETIONS, {"prompt": [11] * (whole_pages + rest), "max_tokens": max_tokens, "n": n})
+    assert growth['prompt_tokens_by_source_total,source="local_compute"'] == whole_pages + n * rest
+    assert growth["iteration_tokens_total_sum"] == whole_pages + n * (rest + max_tokens - 1)
+
+
+def test_all_that_vllms_grafana_dashboards_query(server):
+    times = ["e2e_request_latency", "inter_token_latency", "time_to_first_token"]
+    times += ["request_queue_time", "request_prefill_time", "request_decode_time"]
+    histograms = [f"{name}_seconds" for name in times] + ["iteration_tokens_total", "request_prompt_tokens"]
+    histograms += ["request_generation_tokens", "request_max_num_generation_tokens"]
+    queried = {f"{name}_{part}" for name in histograms for part in ("bucket", "sum", "count")}
+    queried |= {"prompt_tokens_total", "generation_tokens_total", "request_success_total"}
+    queried |= {"num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"}
+    assert queried <= {name.split(",")[0] for name in scrape(server)}
+
+
 def test_scoring_generates_nothing_and_skips_the_cache(server):
     with changes(server) as growth:
         server.post(COMPLETIONS, {"prompt": [8] * 50, "max_tokens": 0, "prompt_logprobs": 0})

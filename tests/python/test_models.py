@@ -71,6 +71,46 @@ def test_real_model_in_bfloat16(real, device):
     check_rounding(*real, device, "bfloat16")
 
 
+def test_echoed_logprobs(tmp_path):
+    make_model(*VARIANTS["llama2"]).save_pretrained(tmp_path)
+    body = {"prompt": [[11, 12, 13, 14], [21, 22]], "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+    with serve_ids(tmp_path, "cpu", "--dtype", "float32") as server:
+        choices = server.post("/v1/completions", body)["choices"]
+        server.assert_recovered()
+    for prompt, choice in zip(body["prompt"], choices, strict=True):
+        tokens, exact = prompt + choice["token_ids"], reference_logprobs(tmp_path, prompt)
+        own = [exact[row, token].item() for row, token in enumerate(tokens[1:])]
+        assert choice["logprobs"]["token_logprobs"] == pytest.approx([None, *own], abs=TINY_TOLERANCE)
+        best = [max(top.values()) for top in choice["logprobs"]["top_logprobs"][1:]]
+        assert best == pytest.approx(exact.amax(-1).tolist(), abs=TINY_TOLERANCE)
+
+
+def test_spellings_of_a_config(tmp_path):
+    make_model("qwen2", {**ROTARY, "max_position_embeddings": 1024}).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["rope_parameters"], config["dtype"], config["layer_types"]
+    tokens = random_tokens(1000)
+
+    def scores(**fields):
+        (tmp_path / "config.json").write_text(json.dumps(config | fields))
+        with serve_ids(tmp_path, "cpu") as server:
+            first = score(server, tokens)
+            assert score(server, tokens) == first
+            server.assert_recovered()
+        return first
+
+    # Neither is the default, so a spelling that went unread would show.
+    theta, half = {"rope_theta": 5000.0}, {"torch_dtype": "float16"}
+    original = scores(**theta, **half)
+    assert scores(**theta) != original != scores(**half)
+    assert scores(**rope("default"), **half) == original
+    assert scores(rope_parameters={"rope_type": "default"}, **theta, **half) == original
+    assert scores(dtype="float16", **theta) == original
+    assert scores(sliding_window=16, use_sliding_window=False, max_window_layers=0, **theta, **half) == original
+    with pytest.raises(RuntimeError, match='rope_type is "spiral"'):
+        scores(**rope("spiral"))
+
+
 def test_the_comparison_notices_a_wrong_rope(tmp_path):
     make_model(*VARIANTS["llama3"]).save_pretrained(tmp_path / "right")
     shutil.copytree(tmp_path / "right", tmp_path / "wrong")
