@@ -13,6 +13,8 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"generation-config", &engine.generation_config,
        "Sampling defaults: auto for the model's, vllm for none, or a folder with a generation_config.json"},
       {"override-generation-config", &engine.override_generation_config, "A JSON object of defaults to put over those"},
+      {"structured-outputs-config", &engine.structured_outputs_config,
+       "A JSON object: disable_any_whitespace fixes the spacing of all JSON. Any backend is XGrammar"},
       {"device", &engine.device, "auto, cpu or cuda"},
       {"dtype", &engine.dtype, "auto, bfloat16, float16 or float32"},
       {"load-format", &engine.load_format, "auto (also hf, safetensors), or dummy for random weights from config.json"},

@@ -68,7 +68,7 @@ void add_unsupported(Table& table) {
   table.refuse(kOne, {"None"}, {"quantization"});
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
-  table.refuse(kOne, {"{}"}, {"hf-overrides", "rope-scaling", "structured-outputs-config"});
+  table.refuse(kOne, {"{}"}, {"hf-overrides", "rope-scaling"});
   table.refuse(kOne, {},
                {"rope-theta", "speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config",
                 "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});

@@ -15,7 +15,6 @@ namespace {
 constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"container"},
     {"mcp_servers", "[]"},
-    {"output_format"},
 });
 
 void add_texts(Translation& chat, std::string_view role, const Field& content) {
@@ -57,21 +56,24 @@ void add_message(Translation& chat, const Field& message) {
 }
 
 void add_tools(Translation& chat, const Field& body) {
-  const Field choice = body["tool_choice"];
-  const std::string type = choice ? choice["type"].as<std::string>() : "auto";
-  if (type != "auto" && type != "none") {
-    choice["type"].refuse(R"(only "auto" and "none" are supported: forcing a call needs structured output)");
-  }
-  chat.set_tool_choice(type == "auto", !choice["disable_parallel_tool_use"].value_or(false));
   for (const Field& tool : body["tools"].items()) {
     if (tool["type"].value_or<std::string>("custom") != "custom") tool["type"].refuse("there are no built-in tools");
     chat.add_tool(tool, tool["input_schema"]);
   }
+  const Field choice = body["tool_choice"];
+  const std::string type = choice ? choice["type"].as<std::string>() : "auto";
+  if (type == "tool") {
+    chat.set_named_tool(choice["name"]);
+  } else if (type == "auto" || type == "none" || type == "any") {
+    chat.set_tool_choice(type == "any" ? "required" : type);
+  } else {
+    choice["type"].refuse(R"(it must be "auto", "none", "any" or "tool")");
+  }
+  chat.set_parallel_calls(!choice["disable_parallel_tool_use"].value_or(false));
 }
 
 Translation translate(const Field& body) {
   refuse_unsupported(body, kUnsupported);
-  if (const Field output_format = body["output_config"]["format"]) output_format.refuse("that needs structured output");
   const Field messages = body["messages"];
   if (!messages) messages.refuse_type("a list");
   if (messages.size() == 0) messages.refuse("a conversation needs a message");
@@ -81,6 +83,8 @@ Translation translate(const Field& body) {
   for (const Field& message : messages.items()) add_message(chat, message);
   chat.continue_assistant(messages);
   add_tools(chat, body);
+  chat.set_output_format(body["output_config"]["format"]);
+  chat.set_output_format(body["output_format"]);
   chat.set_stop(body["stop_sequences"]);
   if (const Field thinking = body["thinking"]) chat.set_thinking(thinking["type"].as<std::string>() != "disabled");
   chat.set_effort(body["output_config"]["effort"]);

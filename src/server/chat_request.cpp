@@ -1,17 +1,24 @@
 #include "server/chat_request.h"
 
+#include "server/constraints.h"
 #include "server/conversation.h"
-#include "server/openai_message.h"
 #include "server/openai_request.h"
 #include "server/tool_use.h"
 
 namespace octavo::server {
 
-Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens) {
+Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens,
+               std::optional<StructuredOutputs> content) {
   const ModelInfo& info = model.engine().info();
   SamplingParams params = read_sampling(body, info);
   Conversation conversation = read_conversation(model, body);
-  parsers::ReplySyntax syntax = read_reply_syntax(body, conversation);
+  std::optional<StructuredOutputs>& outputs = params.structured_outputs;
+  add_constraint(outputs, std::move(content));
+  auto [syntax, limits] = read_tool_use(body, conversation, outputs && !outputs->form->is_structural_tag);
+  if (outputs) limits.content = *outputs->form;
+  if (outputs || !limits.functions.empty()) {
+    outputs = StructuredOutputs(parsers::reply_form(syntax, limits), outputs ? outputs->field : "tools");
+  }
   params.kept_special_tokens = marker_tokens(syntax, *model.engine().tokenizer());
 
   std::vector<TokenId>& prompt = conversation.prompt;

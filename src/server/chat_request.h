@@ -15,7 +15,9 @@ struct Chat {
   parsers::ReplySyntax syntax;
 };
 
-// From a body of the chat route, but for its logprobs. Throws InvalidArgument.
-Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens);
+// From a body of the chat route, but for its logprobs. `content` is a constraint that another
+// protocol gave. Throws InvalidArgument.
+Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens,
+               std::optional<StructuredOutputs> content = {});
 
 }  // namespace octavo::server

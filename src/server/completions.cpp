@@ -115,9 +115,12 @@ void check_prompt_count(size_t prompts, const SamplingParams& params) {
   }
   size_t entries = params.logit_bias.size() + params.stop_token_ids.size();
   for (const std::string& stop : params.stop) entries += std::max<size_t>(stop.size(), 1);
+  for (const std::string& word : params.bad_words) entries += std::max<size_t>(word.size(), 1);
+  if (params.allowed_token_ids) entries += params.allowed_token_ids->size();
   if (prompts * entries > kMaxCopiedEntries) {
     throw InvalidArgument(
-        "prompt", "{} prompts, each with {} biases, stop ids and bytes of stop strings, pass the limit of {} in all",
+        "prompt",
+        "{} prompts, each with {} biases, ids and bytes of stop strings and bad words, pass the limit of {} in all",
         prompts, entries, kMaxCopiedEntries);
   }
 }

@@ -1,50 +1,10 @@
 #include "server/openai_message.h"
 
-#include "base/error.h"
 #include "server/tool_use.h"
 
 namespace octavo::server {
-namespace {
 
 using parsers::Segment;
-
-// Whether the model may call tools.
-bool read_tool_choice(const Field& choice) {
-  if (!choice || choice.equals(R"("auto")")) return true;
-  if (choice.equals(R"("none")")) return false;
-  choice.refuse(R"(only "auto" and "none" are supported: forcing a call needs structured output)");
-}
-
-void read_tool(const Field& tool, bool may_be_called, parsers::Tools& tools) {
-  if (tool["type"].value_or<std::string>("function") != "function") tool["type"].refuse("only functions are supported");
-  const Field function = tool["function"];
-  if (!function) function.refuse_type("an object");
-  check_function(function, function["parameters"], may_be_called);
-  tools.add(function["name"].as<std::string>(), function["parameters"].json());
-}
-
-}  // namespace
-
-void check_function(const Field& function, const Field& schema, bool may_be_called) {
-  if (function["name"].as<std::string>().empty()) function["name"].refuse("a function needs a name");
-  if (may_be_called && function["strict"].value_or(false)) {
-    function["strict"].refuse("only false is supported: enforcing a schema needs structured output");
-  }
-  if (schema && !schema.is_object()) schema.refuse_type("an object");
-}
-
-parsers::ReplySyntax read_reply_syntax(const Field& body, const Conversation& conversation) {
-  parsers::ReplySyntax syntax{.thinking = conversation.thinking,
-                              .parallel_calls = body["parallel_tool_calls"].value_or(true)};
-  const bool may_call = read_tool_choice(body["tool_choice"]);
-  for (const Field& tool : body["tools"].items()) read_tool(tool, may_call, syntax.tools);
-  if (!may_call || body["tools"].size() == 0) return syntax;
-  if (conversation.tool_format == nullptr) {
-    throw InvalidArgument("tools", "tools need a parser for this model's calls: name one with --tool-call-parser");
-  }
-  syntax.tool_format = conversation.tool_format;
-  return syntax;
-}
 
 void MessageWriter::write_message(JsonWriter& json, const ChoiceDelta& output) {
   const Piece piece = parse(output);

@@ -7,18 +7,10 @@
 #include <vector>
 
 #include "engine/output.h"
-#include "server/conversation.h"
-#include "server/field.h"
 #include "server/json_writer.h"
 #include "text/parsers/reply_parser.h"
 
 namespace octavo::server {
-
-// A tool's `name` and `strict`, and the schema of its arguments. Throws InvalidArgument.
-void check_function(const Field& function, const Field& schema, bool may_be_called);
-
-// From `tools`, `tool_choice` and `parallel_tool_calls`. Throws InvalidArgument.
-parsers::ReplySyntax read_reply_syntax(const Field& body, const Conversation& conversation);
 
 // Writes one choice's message. A whole message is a stream of one piece.
 class MessageWriter {

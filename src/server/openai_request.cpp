@@ -5,31 +5,24 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "server/constraints.h"
 
 namespace octavo::server {
 namespace {
 
 constexpr auto kUnsupported = std::to_array<UnsupportedField>({
-    {"allowed_token_ids"},
-    {"bad_words", "[]"},
     {"best_of", "1"},
     {"ec_transfer_params"},
-    {"guided_choice"},
-    {"guided_grammar"},
-    {"guided_json"},
-    {"guided_regex"},
+    {"guided_whitespace_pattern"},
     {"kv_transfer_params"},
     {"length_penalty", "1"},
     {"logits_processors", "[]"},
     {"logprob_token_ids", "[]"},
     {"repetition_detection"},
-    {"response_format", R"({"type":"text"})"},
     {"return_token_offsets", "false"},
     {"routed_experts_prompt_start", "0"},
     {"spaces_between_special_tokens", "true"},
     {"stream_interval", "1"},
-    {"structural_tag"},
-    {"structured_outputs"},
     {"thinking_token_budget"},
     {"use_beam_search", "false"},
     {"vllm_xargs", "{}"},
@@ -76,6 +69,9 @@ SamplingParams read_sampling(const Field& body, const ModelInfo& model) {
   read_logit_bias(body["logit_bias"], params.logit_bias);
   // As in vLLM, -1 asks for no seed.
   if (const Field seed = body["seed"]; !seed.equals("-1")) seed.read(params.seed);
+  body["allowed_token_ids"].read(params.allowed_token_ids);
+  for (const Field& word : body["bad_words"].items()) params.bad_words.push_back(word.as<std::string>());
+  params.structured_outputs = read_structured_outputs(body);
   body["min_tokens"].read(params.min_tokens);
   body["ignore_eos"].read(params.ignore_eos);
   body["stop_token_ids"].read(params.stop_token_ids);

@@ -23,8 +23,6 @@ void check_supported(const Field& body) {
   for (const char* key : {"previous_response_id", "conversation", "prompt"}) {
     if (body[key]) body[key].refuse("nothing is stored here: send the whole conversation as input");
   }
-  const Field text_format = body["text"]["format"]["type"];
-  if (text_format.value_or<std::string>("text") != "text") text_format.refuse("that needs structured output");
   const Field verbosity = body["text"]["verbosity"];
   if (verbosity.value_or<std::string>("medium") != "medium") verbosity.refuse(R"(only "medium" is supported)");
   for (const Field& extra : body["include"].items()) {
@@ -78,6 +76,11 @@ Translation translate(const Field& body) {
     if (tool["type"].as<std::string>() != "function") tool["type"].refuse("only functions are supported");
     chat.add_tool(tool, tool["parameters"]);
   }
+  if (const Field choice = body["tool_choice"]; choice.is_object()) {
+    if (choice["type"].as<std::string>() != "function") choice["type"].refuse("only a function can be chosen");
+    chat.set_named_tool(choice["name"]);
+  }
+  chat.set_output_format(body["text"]["format"]);
   if (const Field effort = body["reasoning"]["effort"]) {
     chat.set_effort(effort);
     chat.set_thinking(!effort.equals(R"("none")"));

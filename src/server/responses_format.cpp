@@ -13,7 +13,7 @@ namespace {
 void write_tools(JsonWriter& json, const Field& tools) {
   json.key("tools").begin_array();
   for (const Field& tool : tools.items()) {
-    json.begin_object().field("type", "function").field("strict", false);
+    json.begin_object().field("type", "function").field("strict", tool["strict"].value_or(false));
     for (const char* key : {"name", "description", "parameters"}) json.key(key).literal(tool[key].spelling());
     json.end_object();
   }
@@ -30,10 +30,12 @@ std::string settings_of(const ServedModel& model, const Field& body, const Sampl
     json.key(key).literal(body[key].spelling());
   }
   json.field("temperature", params.temperature).field("top_p", params.top_p);
-  json.field("tool_choice", body["tool_choice"].value_or<std::string>("auto"));
+  json.key("tool_choice").literal(body["tool_choice"] ? body["tool_choice"].spelling() : R"("auto")");
   json.field("parallel_tool_calls", body["parallel_tool_calls"].value_or(true));
   write_tools(json, body["tools"]);
-  json.key("text").literal(R"({"format":{"type":"text"}})").field("truncation", "disabled");
+  const Field text_format = body["text"]["format"];
+  json.key("text").begin_object().key("format").literal(text_format ? text_format.spelling() : R"({"type":"text"})");
+  json.end_object().field("truncation", "disabled");
   json.field("store", false).field("background", false).field("previous_response_id", nullptr);
   return members;
 }

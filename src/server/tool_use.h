@@ -6,10 +6,24 @@
 #include <string_view>
 #include <vector>
 
-#include "text/parsers/reply_parser.h"
+#include "server/conversation.h"
+#include "server/field.h"
+#include "text/parsers/reply_form.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace octavo::server {
+
+struct ToolUse {
+  parsers::ReplySyntax syntax;
+  parsers::ReplyLimits limits;  // With no functions, unless a grammar is to enforce them.
+};
+
+// A tool's `name` and `strict`, and the schema of its arguments. Throws InvalidArgument.
+void check_function(const Field& function, const Field& schema);
+
+// From `tools`, `tool_choice` and `parallel_tool_calls`. Where the content has a grammar, calls need one
+// too. Throws InvalidArgument.
+ToolUse read_tool_use(const Field& body, const Conversation& conversation, bool is_content_constrained);
 
 // Those of the syntax's markers that are tokens of their own, for SamplingParams::kept_special_tokens.
 std::vector<TokenId> marker_tokens(const parsers::ReplySyntax& syntax, const Tokenizer& tokenizer);

@@ -1,11 +1,13 @@
 #include "server/translation.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/json.h"
+#include "server/constraints.h"
 #include "server/conversation.h"
-#include "server/openai_message.h"
 #include "server/openai_request.h"
+#include "server/tool_use.h"
 
 namespace octavo::server {
 namespace {
@@ -53,16 +55,27 @@ void Translation::begin_result(const Field& call_id) {
 }
 
 void Translation::add_tool(const Field& tool, const Field& schema) {
-  check_function(tool, schema, (*json_)["tool_choice"] != "none");
+  check_function(tool, schema);
   Json function = {{"name", tool["name"].as<std::string>()}};
   if (const Field description = tool["description"]) function["description"] = description.as<std::string>();
   if (schema) function["parameters"] = *schema.json();
+  if (tool["strict"].value_or(false)) function["strict"] = true;
   (*json_)["tools"].push_back({{"type", "function"}, {"function", std::move(function)}});
 }
 
-void Translation::set_tool_choice(bool may_call, bool parallel) {
-  (*json_)["tool_choice"] = may_call ? "auto" : "none";
-  (*json_)["parallel_tool_calls"] = parallel;
+void Translation::set_tool_choice(std::string_view choice) { (*json_)["tool_choice"] = choice; }
+
+void Translation::set_named_tool(const Field& name) {
+  const auto wanted = name.as<std::string>();
+  const auto is_wanted = [&](const Json& tool) { return tool["function"]["name"] == wanted; };
+  if (!std::ranges::any_of((*json_)["tools"], is_wanted)) name.refuse("tools has no function of that name");
+  (*json_)["tool_choice"] = {{"function", {{"name", wanted}}}};
+}
+
+void Translation::set_parallel_calls(bool parallel) { (*json_)["parallel_tool_calls"] = parallel; }
+
+void Translation::set_output_format(const Field& format) {
+  add_constraint(content_, read_output_format(format, format));
 }
 
 void Translation::set_stop(const Field& strings) {
@@ -90,7 +103,7 @@ Chat Translation::read(const ServedModel& model, const Field& limit, const Field
   limit.read(max_tokens);
   if (max_tokens && *max_tokens < 1) limit.refuse("it must be at least 1");
   try {
-    Chat chat = read_chat(model, body(), max_tokens);
+    Chat chat = read_chat(model, body(), max_tokens, content_);
     // Agents ask for a fixed, large number, however long the conversation has grown.
     std::optional<int>& fitted = chat.request.params.max_tokens;
     fitted = fit_max_tokens(fitted, chat.request.prompt.size(), model.engine().info());

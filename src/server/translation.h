@@ -23,9 +23,15 @@ class Translation {
   // Begins a message of the role "tool", for add_text to fill.
   void begin_result(const Field& call_id);
 
-  // From its `name`, `description` and `strict`. Set the choice of tools first.
+  // From its `name`, `description` and `strict`.
   void add_tool(const Field& tool, const Field& schema);
-  void set_tool_choice(bool may_call, bool parallel);
+  // As the chat route spells it: "auto", "none" or "required".
+  void set_tool_choice(std::string_view choice);
+  // One of those that were added.
+  void set_named_tool(const Field& name);
+  void set_parallel_calls(bool parallel);
+  // An object with a `type`, and for "json_schema" a `schema`.
+  void set_output_format(const Field& format);
 
   void set_stop(const Field& strings);
   // Hints for the template, which the request's own chat_template_kwargs overrule.
@@ -45,6 +51,7 @@ class Translation {
   void set_variable(const char* name, Json value);
 
   std::shared_ptr<Json> json_;
+  std::optional<StructuredOutputs> content_;
 };
 
 }  // namespace octavo::server

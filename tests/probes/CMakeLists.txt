@@ -6,5 +6,9 @@ add_executable(text_probe text_probe.cpp)
 target_link_libraries(text_probe PRIVATE octavo_text)
 target_compile_options(text_probe PRIVATE -O0)
 
+add_executable(grammar_probe grammar_probe.cpp)
+target_link_libraries(grammar_probe PRIVATE octavo_text_grammar)
+target_compile_options(grammar_probe PRIVATE -O1)
+
 add_executable(checkpoint_probe checkpoint_probe.cpp)
 target_link_libraries(checkpoint_probe PRIVATE octavo_checkpoint_hub)

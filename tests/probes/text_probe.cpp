@@ -1,10 +1,8 @@
-// Answers each line of JSON on standard input with one on standard output: {"result"} or {"error"}.
+// The tokenizer, chat templates and parsers.
 
-#include <iostream>
 #include <optional>
 
-#include "base/error.h"
-#include "base/json.h"
+#include "probe.h"
 #include "text/chat_template.h"
 #include "text/parsers/reply_parser.h"
 #include "text/tokenizer/detokenizer.h"
@@ -73,19 +71,4 @@ class Probe {
 }  // namespace
 }  // namespace octavo
 
-int main() try {
-  std::ios::sync_with_stdio(false);
-  octavo::Probe probe;
-  for (std::string line; std::getline(std::cin, line);) {
-    octavo::Json reply;
-    try {
-      reply["result"] = probe.answer(octavo::parse_json(line));
-    } catch (const octavo::Error& error) {
-      reply = {{"error", error.what()}};
-    }
-    std::cout << reply.dump() << '\n' << std::flush;  // Throws if the library made invalid UTF-8.
-  }
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
-}
+int main() { return octavo::serve_lines<octavo::Probe>(); }

@@ -1,4 +1,4 @@
-"""The tokenizer and the chat templates, reached through tests/probes/text_probe.cpp."""
+"""The libraries of src/text, reached through the programs of tests/probes."""
 
 import json
 import subprocess
@@ -11,8 +11,11 @@ class ProbeError(Exception):
 
 
 class Probe:
+    def __init__(self, name="text_probe"):
+        self.name = name
+
     def __enter__(self):
-        self.process = subprocess.Popen([program("text_probe")], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen([program(self.name)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return self
 
     def __exit__(self, *_):

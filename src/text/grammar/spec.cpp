@@ -49,7 +49,7 @@ class Value {
   }
 
   [[noreturn]] void refuse(std::string_view reason) const {
-    throw InvalidArgument(path_.substr(0, path_.find_first_of(".[")), "{} is {}, but {}", path_,
+    throw InvalidArgument(grammar::parameter_of(path_), "{} is {}, but {}", path_,
                           json_ != nullptr ? excerpt(*json_) : "missing", reason);
   }
 
@@ -163,12 +163,30 @@ Form read_constraint(std::string_view kind, const Json& value, const std::string
   const Json json = unquote(value, field);
   const Value tag(&json, field);
   check_nesting(json, tag);
-  return tag["structures"] ? read_triggered(tag, tag["structures"], {}) : read_format(tag["format"]);
+  Form form = tag["structures"] ? read_triggered(tag, tag["structures"], {}) : read_format(tag["format"]);
+  form.is_structural_tag = true;
+  return form;
 }
 
 void fix_spacing(Form& form) {
   form.fixed_spacing = true;
   for (Form& part : form.parts) fix_spacing(part);
+}
+
+bool read_fixed_spacing(const std::string& config) {
+  // Every request is served by the one back end, and those that list their properties get no others.
+  constexpr auto kKeys = std::to_array<std::string_view>(
+      {"disable_any_whitespace", "backend", "disable_fallback", "disable_additional_properties"});
+  const std::string field = "--structured-outputs-config";
+  const Json json = unquote(config, field);
+  const Value given(&json, field);
+  const bool is_fixed = given["disable_any_whitespace"].flag();
+  for (const auto& member : json.items()) {
+    const Value value = given[member.key()];
+    if (member.key() == "reasoning_parser") value.refuse("that is set with --reasoning-parser");
+    if (std::ranges::count(kKeys, member.key()) == 0) value.refuse(format("it only takes {}", join(kKeys, ", ")));
+  }
+  return is_fixed;
 }
 
 StructuredOutputs read_structured_outputs(const Json& object, const std::string& field) {

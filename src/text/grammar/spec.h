@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -30,14 +31,18 @@ struct Form {
   Kind kind = kLiteral;
   std::string text;
   std::vector<Form> parts;
-  std::string field;           // Where the request has `text`, for errors.
-  bool fixed_spacing = false;  // Of JSON: one line, with a space after each comma and colon.
+  std::string field;               // Where the request has `text`, for errors.
+  bool fixed_spacing = false;      // Of JSON: one line, with a space after each comma and colon.
+  bool is_structural_tag = false;  // Then it spells out whatever calls it allows.
 
   static Form literal(std::string text) { return {kLiteral, std::move(text)}; }
   static Form of(Kind kind, std::vector<Form> parts) { return {kind, "", std::move(parts)}; }
   // From a schema, or a string that holds one. Throws InvalidArgument.
   static Form schema(const Json& schema, const std::string& field);
 };
+
+// The top-level name in a path such as "tools[2].function".
+inline std::string parameter_of(const std::string& path) { return path.substr(0, path.find_first_of(".[")); }
 
 }  // namespace grammar
 
@@ -59,5 +64,8 @@ grammar::Form read_constraint(std::string_view kind, const Json& value, const st
 
 // Sets fixed_spacing throughout.
 void fix_spacing(grammar::Form& form);
+
+// Whether --structured-outputs-config asks for fixed spacing in every request. Throws InvalidArgument.
+bool read_fixed_spacing(const std::string& config);
 
 }  // namespace octavo

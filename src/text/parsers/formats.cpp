@@ -6,13 +6,18 @@ namespace octavo::parsers {
 namespace {
 
 constexpr auto kToolFormats = std::to_array<ToolFormat>({
-    {.name = "hermes", .read = read_hermes, .marker = "<tool_call>", .tags = {"</tool_call>"}},
+    {.name = "hermes",
+     .read = read_hermes,
+     .marker = "<tool_call>",
+     .tags = {"</tool_call>"},
+     .spelling = {"\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"}},
     {.name = "llama3_json", .read = read_llama3_json, .marker = "<|python_tag|>", .bare_start = "{"},
     {.name = "mistral",
      .read = read_mistral,
      .marker = "[TOOL_CALLS]",
      .tags = {"[CALL_ID]", "[ARGS]"},
-     .has_short_ids = true},
+     .has_short_ids = true,
+     .spelling = {"[", ", ", "]"}},
     {.name = "pythonic",
      .read = read_pythonic,
      .marker = "<|python_start|>",
@@ -25,6 +30,11 @@ constexpr auto kToolFormats = std::to_array<ToolFormat>({
      .bare_start = "<function=",
      .bare_after_content = true},
 });
+
+// Without markers, so that a call can begin only at the start of a reply.
+constexpr ToolFormat kBareObjects = {
+    .read = read_llama3_json, .bare_start = "{", .spelling = {"", "; ", "", "parameters"}};
+constexpr ToolFormat kBareList = {.read = read_mistral, .bare_start = "[", .spelling = {"[", ", ", "]"}};
 
 constexpr auto kReasoningFormats = std::to_array<ReasoningFormat>({
     {.name = "deepseek_r1", .always_thinks = true},
@@ -65,6 +75,12 @@ const ReasoningFormat* detect_reasoning_format(std::string_view source) {
   // DeepSeek's later models have a switch, and may answer without thinking.
   const bool is_r1 = has(source, "<｜Assistant｜>") && !has(source, "thinking");
   return named(kReasoningFormats, is_r1 ? "deepseek_r1" : "qwen3");
+}
+
+const ToolFormat* enforced_format(const ToolFormat* native) {
+  if (native == nullptr || native->name == "pythonic") return &kBareList;
+  if (native->name == "llama3_json") return &kBareObjects;
+  return native->name == "qwen3_coder" ? named(kToolFormats, "hermes") : native;
 }
 
 Thinking thinking_after(const ReasoningFormat* format, std::string_view prompt, std::string_view continued) {

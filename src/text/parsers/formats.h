@@ -13,6 +13,14 @@ namespace octavo::parsers {
 class CallReader;
 struct CallSite;
 
+// The text around calls that are objects with a name and arguments. The format's marker precedes it.
+struct JsonSpelling {
+  std::string_view before;
+  std::string_view between;
+  std::string_view after;
+  std::string_view arguments_key = "arguments";
+};
+
 struct ToolFormat {
   std::string_view name;
   std::unique_ptr<CallReader> (*read)(const CallSite&);
@@ -23,6 +31,7 @@ struct ToolFormat {
   std::string_view bare_start = {};
   bool bare_after_content = false;
   bool has_short_ids = false;  // Its templates insist on ids of nine letters and digits.
+  JsonSpelling spelling = {};  // For a format that enforced_format gives.
 };
 
 struct ReasoningFormat {
@@ -39,6 +48,9 @@ std::span<const ReasoningFormat> reasoning_formats();
 // The format that a chat template's source shows, or null.
 const ToolFormat* detect_tool_format(std::string_view source);
 const ReasoningFormat* detect_reasoning_format(std::string_view source);
+
+// The nearest format in which a grammar can enforce a schema. `native` is null if the model's is not known.
+const ToolFormat* enforced_format(const ToolFormat* native);
 
 // Where a reply starts.
 enum class Thinking : uint8_t {

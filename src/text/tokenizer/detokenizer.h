@@ -24,6 +24,9 @@ class Detokenizer {
   // U+FFFD for what was held back.
   std::string finish();
 
+  // Whether the next token would be the first of the text.
+  bool at_start() const { return at_start_; }
+
  private:
   std::string replacement_for(size_t bytes) const;
 

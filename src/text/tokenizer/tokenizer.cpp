@@ -100,4 +100,15 @@ std::string Tokenizer::token_bytes(TokenId token) const {
   return pipeline_->text_of(token, false).value_or(tokenizer::TokenText{}).bytes;
 }
 
+std::string Tokenizer::first_token_bytes(TokenId token) const {
+  std::string bytes = pipeline_->text_of(token, false, true).value_or(tokenizer::TokenText{}).bytes;
+  pipeline_->decoder.strip_start(bytes);
+  return bytes;
+}
+
+bool Tokenizer::is_special(TokenId token) const {
+  const auto added = pipeline_->added_tokens.find(token);
+  return added != pipeline_->added_tokens.end() && added->second.special;
+}
+
 }  // namespace octavo

@@ -43,6 +43,11 @@ class Tokenizer {
 
   // What it adds in the middle of a text, which may be part of a character.
   std::string token_bytes(TokenId token) const;
+  // And at the start of one, where some tokenizers drop a space.
+  std::string first_token_bytes(TokenId token) const;
+
+  // Whether skip_special_tokens leaves it out.
+  bool is_special(TokenId token) const;
 
  private:
   friend class Detokenizer;
