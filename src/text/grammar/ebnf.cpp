@@ -53,8 +53,9 @@ class EbnfMeter {
       if (rest_.substr(std::min(rest_.find_first_not_of(" \t"), rest_.size())).starts_with("::=")) {
         throw Error("options of rules are not supported");
       }
-      breadth_ = set.find("-z") == std::string_view::npos ? Breadth::kNarrow : Breadth::kWords;
-      if (set.starts_with("[^") || set.find(' ') != std::string_view::npos || set.find("-\") != std::string_view::npos) breadth_ = Breadth::kText;
+      const auto has = [&](std::string_view part) { return set.find(part) != std::string_view::npos; };
+      const bool is_text = set.starts_with("[^") || has("-~") || has("-\\");
+      breadth_ = is_text ? Breadth::kText : has("-z") ? Breadth::kWords : Breadth::kNarrow;
       rules_.spend(cost_of(breadth_, 1));
     } else if (first == '{') {
       read_counts(take_through('}'));

@@ -15,6 +15,9 @@
 namespace octavo::grammar {
 namespace {
 
+// After each optional property, the keys of all that could come next must be tried.
+constexpr int64_t kSkipsPerCost = 4;
+
 struct Counts {
   int min = 0;
   int max = kUnbounded;
@@ -283,11 +286,15 @@ class SchemaWriter {
 
     Expression first = choice({});  // Of the properties from here on, if none came before.
     Expression later = text("");    // And if one did.
+    bool may_end = true;
+    int64_t skippable = 0;
     for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
+      may_end = may_end && !property->is_required;
+      skippable = property->is_required ? 0 : skippable + 1;
+      rules_.spend(skippable / kSkipsPerCost);
       const Expression from_here = sequence({property->member, later});
       first = rules_.add(property->is_required ? from_here : choice({from_here, first}));
-      const Expression after_comma = sequence({comma_, from_here});
-      later = rules_.add(property->is_required ? after_comma : choice({after_comma, later}));
+      later = may_end ? maybe(sequence({comma_, first})) : sequence({comma_, first});
     }
     return enclosed("{}", first, required == 0 && count.min == 0);
   }
