@@ -9,6 +9,9 @@ nanobind_add_module(_native STABLE_ABI NB_DOMAIN octavo NB_SUPPRESS_WARNINGS PRO
 target_link_libraries(_native PRIVATE liboctavo octavo_headers deps::headers)
 target_compile_definitions(_native PRIVATE OCTAVO_VERSION="${PROJECT_VERSION}")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
+# A RUNPATH would hide the interpreter's own RPATH. Conda's Python would then get the system's libstdc++,
+# which is too old for a PyTorch that is imported later.
+target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
 
 get_directory_property(nanobind_libraries BUILDSYSTEM_TARGETS)
 list(REMOVE_ITEM nanobind_libraries _native)

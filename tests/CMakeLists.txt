@@ -14,6 +14,7 @@ octavo_test(cache octavo_cache)
 octavo_test(schedule octavo_schedule)
 octavo_test(engine octavo_engine)
 add_dependencies(engine_test backends)
+octavo_test(embed liboctavo)
 
 octavo_test(cpu cpu_host)
 
