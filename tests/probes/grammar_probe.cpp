@@ -9,17 +9,11 @@
 namespace octavo {
 namespace {
 
-class Probe {
+class GrammarProbe {
  public:
   Json answer(const Json& request) {
-    const std::string call = request.at("call");
-    if (call == "load") {
-      const Tokenizer tokenizer(request.at("folder").get<std::string>());
-      size_ = tokenizer.size() + request.value("padding", 0);
-      end_ = request.at("end");
-      compiler_ = std::make_unique<grammar::Compiler>(tokenizer, size_);
-      return size_;
-    }
+    const Json& call = request.at("call");
+    if (call == "load") return load(request);
     if (call == "compile") {
       const auto prompt = request.at("prompt").get<std::vector<TokenId>>();
       make_ = compiler_->compile(read_structured_outputs(request.at("outputs"), "outputs"), {prompt, {end_}});
@@ -39,6 +33,14 @@ class Probe {
   using Mask = std::vector<uint32_t>;
 
   static bool has(const Mask& mask, TokenId token) { return (mask[token / 32] & mask_bit(token)) != 0; }
+
+  int load(const Json& request) {
+    const Tokenizer tokenizer(request.at("folder").get<std::string>());
+    size_ = tokenizer.size() + request.value("padding", 0);
+    end_ = request.at("end");
+    compiler_ = std::make_unique<grammar::Compiler>(tokenizer, size_);
+    return size_;
+  }
 
   Mask mask_of(TokenFilter& filter) const {
     Mask mask(mask_words(size_), ~0U);
@@ -80,4 +82,4 @@ class Probe {
 }  // namespace
 }  // namespace octavo
 
-int main() { return octavo::serve_lines<octavo::Probe>(); }
+int main() { return octavo::serve_lines<octavo::GrammarProbe>(); }

@@ -179,6 +179,47 @@ def test_keywords_together(masks, schema, allowed):
     assert [value for value in allowed if not masks.accepts(dumps(value))] == []
 
 
+def random_schema(rng, depth):
+    def inner():
+        return random_schema(rng, depth - 1) if depth and rng.random() < 0.9 else rng.choice([True, {}, False])
+
+    def several(make):
+        return [make() for _ in range(rng.randint(1, 3))]
+
+    def constant():
+        return rng.choice([None, True, 0, 1, 2.5, "", "a", "ab", "é", [], {"a": 1}])
+
+    patterns = ["^a", "b$", "^(a|bc)+$", "^a*b?c{1,3}$", r"^(\w+,)*x?$", "é"]
+    makers = {
+        "type": lambda: rng.choice(["object", "array", "string", "integer", "number", ["null", "string"]]),
+        "const": constant,
+        "enum": lambda: several(constant),
+        "pattern": lambda: rng.choice(patterns),
+        "required": lambda: rng.sample("abc", rng.randint(1, 2)),
+        "properties": lambda: {name: inner() for name in rng.sample("abc", 2)},
+        "patternProperties": lambda: {rng.choice(patterns): inner()},
+        "multipleOf": lambda: rng.randint(1, 4),
+        **dict.fromkeys(["items", "additionalProperties", "propertyNames"], inner),
+        **dict.fromkeys(["anyOf", "allOf", "oneOf", "prefixItems"], lambda: several(inner)),
+        **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], lambda: rng.randint(-9, 9) / 2),
+        **dict.fromkeys(["minLength", "minItems", "minProperties"], lambda: rng.randint(0, 3)),
+        **dict.fromkeys(["maxLength", "maxItems", "maxProperties"], lambda: rng.randint(0, 7)),
+    }
+    return {name: makers[name]() for name in rng.sample(sorted(makers), rng.randint(1, 5))}
+
+
+def test_random_schemas(masks):
+    walks = 0
+    for seed in range(300):
+        schema = random_schema(random.Random(seed), 2)
+        try:
+            masks.compile(json=schema)
+        except ProbeError:
+            continue
+        walks += len(check_walks(masks, schema, 5))
+    assert walks > 500
+
+
 def test_bounds_on_numbers_are_exact(masks):
     rng = random.Random(0)
     for _ in range(60):
@@ -297,6 +338,9 @@ def nested(depth):
         ({"regex": "(" * 5000}, "nested"),
         ({"regex": "".join(f".{{{n}}}" for n in range(100, 200))}, "too large"),
         ({"grammar": "root ::= missing"}, "missing"),
+        ({"regex": "a?" * 3000}, "too large"),
+        ({"grammar": "root ::= " + '"a"? ' * 3000}, "too large"),
+        ({"grammar": "root ::= root"}, "no token"),
         ({"grammar": "start: WORD"}, "Lark"),
         ({"grammar": 'root ::= Regex("a")'}, "macro"),
         ({"grammar": 'root ::= "a"{99999999999}'}, "at most"),

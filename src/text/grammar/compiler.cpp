@@ -47,6 +47,12 @@ struct Setup {
   bool starts_text = false;     // Whether the prompt has none, so that the first token may lose its space.
 };
 
+void fill_mask(xgrammar::GrammarMatcher& matcher, TokenMask mask) {
+  auto words = std::ssize(mask);
+  DLTensor tensor{mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
+  matcher.FillNextTokenBitmask(&tensor);
+}
+
 class GrammarFilter final : public TokenFilter {
  public:
   explicit GrammarFilter(std::shared_ptr<const Setup> setup)
@@ -56,9 +62,7 @@ class GrammarFilter final : public TokenFilter {
         starts_text_(setup_->starts_text) {}
 
   void restrict(TokenMask mask) override {
-    auto words = std::ssize(allowed_);
-    DLTensor tensor{allowed_.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
-    matcher_.FillNextTokenBitmask(&tensor);
+    fill_mask(matcher_, allowed_);
     if (starts_text_) correct_first_tokens();
     for (const TokenId token : setup_->hidden) set(token, false);
     for (const TokenId token : setup_->endings) set(token, matcher_.IsCompleted());
@@ -121,7 +125,13 @@ xgrammar::CompiledGrammar compile_anew(const StructuredOutputs& outputs, const E
                                        const Vocabulary& vocabulary) {
   try {
     // Its own cache would only hold the same grammars a second time.
-    return xgrammar::GrammarCompiler(*vocabulary.info, 1, false).CompileGrammar(ebnf.source, ebnf.root);
+    auto grammar = xgrammar::GrammarCompiler(*vocabulary.info, 1, false).CompileGrammar(ebnf.source, ebnf.root);
+    xgrammar::GrammarMatcher matcher(grammar);
+    std::vector<uint32_t> first(vocabulary.words);
+    fill_mask(matcher, first);
+    if (!matcher.IsCompleted() && std::ranges::count(first, 0) == std::ssize(first))
+      throw Error("no token can begin it");
+    return grammar;
   } catch (const std::runtime_error& error) {
     throw InvalidArgument(parameter_of(outputs.field), "{}: {:.300}", outputs.field, cause_of(error));
   }

@@ -63,6 +63,8 @@ class EbnfMeter {
       read_name(take(std::ranges::find_if_not(rest_, is_in_name) - rest_.begin()));
     } else {
       take(1);
+      if (first == '=') skippable_ = 0;
+      if (first == '?' || first == '*') rules_.spend(cost_of(Breadth::kNarrow, ++skippable_));
       depth_ += int(first == '(') - int(first == ')');
       if (depth_ > kMaxParentheses) throw Error("parentheses may only be nested {} deep", kMaxParentheses);
     }
@@ -90,6 +92,7 @@ class EbnfMeter {
   std::string_view rest_;
   Rules& rules_;
   int depth_ = 0;
+  int skippable_ = 0;                   // Parts of this rule that may be left out.
   Breadth breadth_ = Breadth::kNarrow;  // Of what a count would repeat.
 };
 

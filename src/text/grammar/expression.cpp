@@ -40,6 +40,14 @@ void write_class(const Characters& set, bool is_negated, std::string& out) {
   out += ']';
 }
 
+// Unless by way of a rule.
+bool may_be_empty(const Expression& expression) {
+  if (expression.kind == Expression::kChoice) return std::ranges::any_of(expression.parts, may_be_empty);
+  if (expression.kind == Expression::kRepeat && expression.min == 0) return true;
+  const bool has_parts = expression.kind == Expression::kSequence || expression.kind == Expression::kRepeat;
+  return has_parts && std::ranges::all_of(expression.parts, may_be_empty);
+}
+
 // Parts of the same kind are spliced in.
 Expression combine(Expression::Kind kind, std::vector<Expression> parts) {
   Expression whole{kind};
@@ -182,8 +190,11 @@ void Rules::write(const Expression& expression, std::string& out) {
       return write_class(expression.characters, false, out);
     case Expression::kSequence:
       if (parts.empty()) out += R"("")";
-      for (size_t i = 0; i < parts.size(); ++i) {
+      for (size_t i = 0, skippable = 0; i < parts.size(); ++i) {
         if (i > 0) out += ' ';
+        // Each part that may be left out is tried from all before it.
+        skippable = may_be_empty(parts[i]) ? skippable + 1 : 0;
+        if (skippable > 1) spend(cost_of(Breadth::kNarrow, int(skippable)));
         const std::optional<char> follower = i + 1 < parts.size() ? first_byte(parts[i + 1]) : std::nullopt;
         parts[i].kind == Expression::kRepeat ? write_repeat(parts[i], follower, out) : write(parts[i], out);
       }

@@ -129,7 +129,7 @@ int decimals_for(const NumberBounds& bounds) {
   int decimals = bounds.is_integer ? 0 : kExactDigits - 1;
   for (const auto& bound : {bounds.low, bounds.high}) {
     const long double size = bound ? std::abs(bound->value) : 0;
-    if (size >= 1 && size < 1e15L) decimals = std::min(decimals, kExactDigits - 1 - int(std::log10(size)));
+    if (size >= 1 && size < 1e16L) decimals = std::clamp(kExactDigits - 1 - int(std::log10(size)), 0, decimals);
   }
   return decimals;
 }
@@ -137,7 +137,7 @@ int decimals_for(const NumberBounds& bounds) {
 // The first number of units within a bound. `inward` is 1 for the lower one and -1 for the upper.
 // Nullopt if it is beyond all that `magnitudes` spells, and so no bound.
 std::optional<int64_t> first_within(const std::optional<NumberBounds::Bound>& bound, int inward, int decimals) {
-  if (!bound || -inward * bound->value >= (decimals == 0 ? 1e19L : 1e15L)) return std::nullopt;
+  if (!bound || -inward * bound->value >= (decimals == 0 ? 1e19L : 1e16L)) return std::nullopt;
   constexpr long double kLimit = 9.2e18L;
   const long double scaled = bound->value * std::pow(10.0L, decimals);
   if (inward * scaled > (decimals == 0 ? kLimit : 1e15L)) throw Error("a bound is too large");

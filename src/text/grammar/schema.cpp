@@ -288,12 +288,13 @@ class SchemaWriter {
     Expression later = text("");    // And if one did.
     bool may_end = true;
     int64_t skippable = 0;
-    for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
-      may_end = may_end && !property->is_required;
-      skippable = property->is_required ? 0 : skippable + 1;
+    std::ranges::reverse(properties);
+    for (const Property& property : properties) {
+      may_end = may_end && !property.is_required;
+      skippable = property.is_required ? 0 : skippable + 1;
       rules_.spend(skippable / kSkipsPerCost);
-      const Expression from_here = sequence({property->member, later});
-      first = rules_.add(property->is_required ? from_here : choice({from_here, first}));
+      const Expression from_here = sequence({property.member, later});
+      first = rules_.add(property.is_required ? from_here : choice({from_here, first}));
       later = may_end ? maybe(sequence({comma_, first})) : sequence({comma_, first});
     }
     return enclosed("{}", first, required == 0 && count.min == 0);
@@ -310,7 +311,7 @@ class SchemaWriter {
         const auto values = each.values();
         reader_.spend(values ? values->size() : 1);
         if (values && std::ranges::none_of(*values, [&](const Json* value) { return *value == key; })) return false;
-        return (each.types() & kString) != 0 && admits(each, key);
+        return (intended_types(each) & kString) != 0 && admits(each, key);
       });
       Expression member = sequence({constant(key), colon_, rule_for(reader_.of_property(of, name))});
       properties.push_back({rules_.add(is_allowed ? std::move(member) : choice({})), required.contains(name)});
