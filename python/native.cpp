@@ -115,7 +115,7 @@ nb::dict sampling_defaults(const Model& model) {
 }
 
 // A message may quote part of a character, or a path that is not UTF-8.
-void set_error(PyObject* type, std::string_view message) {
+void set_error(PyObject* type, const std::string& message) {
   const auto text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
   PyErr_SetObject(type, text.ptr());
 }
