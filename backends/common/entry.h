@@ -54,13 +54,16 @@ struct Entry {
   }
   static void close(OctavoDevice* device) { delete self(device); }
 
+  static OctavoStatus measure(OctavoDevice* device, const OctavoProgram* program, OctavoFootprint* footprint,
+                              OctavoError* error) {
+    return guarded(error, [&] { *footprint = Model::measure(*self(device), *program); });
+  }
   static OctavoStatus load(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model,
                            OctavoError* error) {
     return guarded(error, [&] { *model = reinterpret_cast<OctavoModel*>(new Model(*self(device), *program)); });
   }
-  static uint64_t page_bytes(const OctavoModel* model) { return reinterpret_cast<const Model*>(model)->page_bytes(); }
-  static OctavoStatus allocate_cache(OctavoModel* model, int32_t pages, OctavoError* error) {
-    return guarded(error, [&] { self(model)->allocate_cache(pages); });
+  static OctavoStatus allocate_cache(OctavoModel* model, int32_t pages, int32_t host_pages, OctavoError* error) {
+    return guarded(error, [&] { self(model)->allocate_cache(pages, host_pages); });
   }
   static void unload(OctavoModel* model) { delete self(model); }
 
@@ -83,8 +86,8 @@ struct Entry {
       .open = open,
       .describe = describe,
       .close = close,
+      .measure = measure,
       .load = load,
-      .page_bytes = page_bytes,
       .allocate_cache = allocate_cache,
       .unload = unload,
       .forward = forward,

@@ -72,6 +72,7 @@ void Executor::run(const Batch& batch) {
       case OCTAVO_OP_ROPE_STORE: run(op.rope_store, batch); break;
       case OCTAVO_OP_ATTENTION: run(op.attention, batch); break;
       case OCTAVO_OP_SELECT: run(op.select, batch); break;
+      default: break;
     }
   }
 }

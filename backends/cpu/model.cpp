@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/entry.h"
+#include "common/weight_bytes.h"
 
 namespace octavo::cpu {
 namespace {
@@ -38,6 +39,15 @@ Model::Model(Device& device, const OctavoProgram& program)
       top_logprobs_(sizeof(OctavoLogprob) * limits_.outputs * limits_.top_logprobs, "logprobs") {
   for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary_);
   batch_.rows.reserve(limits_.tokens);
+}
+
+OctavoFootprint Model::measure(Device& /*device*/, const OctavoProgram& program) {
+  OctavoFootprint footprint = {
+      .size = sizeof footprint, .workspace_bytes = program.arena_bytes, .page_bytes = KvCache(program).page_bytes()};
+  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
+    footprint.weight_bytes += weight.rows * backend::row_bytes(weight);
+  }
+  return footprint;
 }
 
 void Model::forward(const OctavoStep& step) {

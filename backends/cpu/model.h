@@ -19,8 +19,8 @@ class Model {
  public:
   Model(Device& device, const OctavoProgram& program);
 
-  uint64_t page_bytes() const { return cache_.page_bytes(); }
-  void allocate_cache(int pages) { cache_.allocate(pages); }
+  static OctavoFootprint measure(Device& device, const OctavoProgram& program);
+  void allocate_cache(int pages, int host_pages) { cache_.allocate(pages + host_pages); }
 
   void forward(const OctavoStep& step);
   void sample(const OctavoQueries& queries);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <span>
 
+#include "common/weight_bytes.h"
 #include "cuda/supported.h"
 
 namespace octavo::cuda {
@@ -44,6 +45,7 @@ Model::Model(const Device& device, const OctavoProgram& program)
       limits_(program.limits),
       stream_(accept(device, program)),
       queue_{stream_.get(), device.gpu()},
+      page_shape_(Attention::page_shape(program)),
       attention_(program, device.gpu()),
       weights_(program),
       slots_(limits_, program.cache_group_count),
@@ -58,9 +60,22 @@ Model::Model(const Device& device, const OctavoProgram& program)
 // A device that has failed has nothing left to wait for.
 Model::~Model() { cudaStreamSynchronize(stream_.get()); }
 
-void Model::allocate_cache(int32_t pages) {
+OctavoFootprint Model::measure(const Device& /*device*/, const OctavoProgram& program) {
+  require_supported(program);
+  OctavoFootprint footprint = {.size = sizeof footprint,
+                               .workspace_bytes = program.arena_bytes + Attention::workspace_bytes(),
+                               .page_bytes = Attention::page_shape(program).bytes()};
+  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
+    footprint.weight_bytes += weight.rows * backend::row_bytes(weight);
+  }
+  return footprint;
+}
+
+void Model::allocate_cache(int32_t pages, int32_t host_pages) {
+  if (host_pages > 0) throw backend::Failure(OCTAVO_UNSUPPORTED, "the CUDA back end does not support host pages");
   device_.bind();
-  attention_.allocate_cache(pages);
+  cache_ = allocate<std::byte>(pages * page_shape_.bytes());
+  attention_.use_cache({page_shape_, cache_.get(), pages * page_shape_.cell_bytes});
 }
 
 void Model::forward(const OctavoStep& step) {

@@ -22,8 +22,8 @@ class Model {
   Model(const Device& device, const OctavoProgram& program);
   ~Model();
 
-  uint64_t page_bytes() const { return attention_.page_bytes(); }
-  void allocate_cache(int32_t pages);
+  static OctavoFootprint measure(const Device& device, const OctavoProgram& program);
+  void allocate_cache(int32_t pages, int32_t host_pages);
 
   void forward(const OctavoStep& step);
   void sample(const OctavoQueries& queries);
@@ -50,6 +50,8 @@ class Model {
   OctavoLimits limits_;
   Stream stream_;
   Queue queue_;
+  PageShape page_shape_;
+  DeviceBuffer<std::byte> cache_;
   Attention attention_;
   Weights weights_;
   Slots slots_;

@@ -6,6 +6,8 @@
 #include <future>
 #include <span>
 
+#include "common/weight_bytes.h"
+
 namespace octavo::cuda {
 namespace {
 
@@ -15,9 +17,7 @@ constexpr size_t kPieceBytes = size_t{2} << 20;
 // These fill a PCIe link from the page cache.
 constexpr int kMaxThreads = 16;
 
-size_t row_bytes(const OctavoWeight& weight) {
-  return static_cast<size_t>(weight.columns) * (weight.dtype == OCTAVO_F32 ? 4 : 2);
-}
+using backend::row_bytes;
 
 struct Piece {
   int32_t weight;

@@ -81,17 +81,27 @@ typedef struct OctavoValue {
   uint64_t offset; /* In the arena; a multiple of 256. */
 } OctavoValue;
 
+/* How `read_weight` writes a row. A back end keeps a packed weight packed. */
+typedef enum OctavoPacking {
+  OCTAVO_PLAIN = 0, /* Its elements, in its dtype. */
+  /* columns / 2 bytes of E2M1 numbers, the even column in the low half; then for each 32 columns a
+   * byte e, which scales them by 2^(e - 127). Only experts' matrices may be packed so. */
+  OCTAVO_MXFP4 = 1
+} OctavoPacking;
+
 /* A constant matrix. A vector has one row. How it is stored is the back end's business. */
 typedef struct OctavoWeight {
   const char* name;
   OctavoDType dtype;
   int32_t rows;
   int32_t columns;
+  OctavoPacking packing;
 } OctavoWeight;
 
-/* out = table[token]. The table may also be a linear's weight. */
+/* out = table[token] * scale. The table may also be a linear's weight. */
 typedef struct OctavoEmbed {
   int32_t out, table;
+  float scale;
 } OctavoEmbed;
 
 /* out = in + table[position + offset]. */
@@ -101,17 +111,19 @@ typedef struct OctavoAddPositions {
 
 typedef enum OctavoNormKind { OCTAVO_NORM_RMS = 0, OCTAVO_NORM_LAYER = 1 } OctavoNormKind;
 
-/* sum = in + residual, rounded to sum's dtype; out = normalise(sum) * weight + bias.
+/* sum = in + residual, rounded to sum's dtype; out = normalise(sum) * (weight + weight_offset) + bias.
  * `residual` and `sum` are absent together, and then `in` is normalised. `bias` is optional. */
 typedef struct OctavoNorm {
   int32_t in, residual, sum, out, weight, bias;
   OctavoNormKind kind;
-  float epsilon;
+  float epsilon, weight_offset;
 } OctavoNorm;
 
-/* out = in * transpose(weight) + bias, accumulated in F32. `bias` is optional. */
+/* out = in * transpose(weight) + bias, accumulated in F32. `bias` is optional. The linear that
+ * writes the logits may have a softcap c above 0, which turns each x into c * tanh(x / c). */
 typedef struct OctavoLinear {
   int32_t in, out, weight, bias;
+  float softcap;
 } OctavoLinear;
 
 typedef enum OctavoActivationKind {
@@ -128,6 +140,51 @@ typedef struct OctavoActivation {
   uint8_t gated;
 } OctavoActivation;
 
+/* out = in * sigmoid(gate). */
+typedef struct OctavoGate {
+  int32_t in, gate, out;
+} OctavoGate;
+
+/* A mixture of gated MLPs. There are `count` routed experts and then `shared` ones.
+ *  1. scores = in * transpose(router) + router_bias, in F32: one for each expert.
+ *  2. The `chosen` routed experts with the best scores take part, ties going to the lowest. Their
+ *     shares are a softmax over the chosen if `renormalise`, or else over all routed experts. Each
+ *     shared expert takes part with the share sigmoid(score).
+ *  3. An expert computes (g, u) = in * transpose(up) + up_bias, and then h = silu(g) * u; or, with a
+ *     `limit` above 0, g = min(g, limit), u = clamp(u, -limit, limit) and
+ *     h = g * sigmoid(1.702 g) * (u + 1). Its result is h * transpose(down) + down_bias.
+ *  4. out is the sum of share * result.
+ * `up` and `down` stack the experts' matrices, and in `up` each expert has its rows for g and then
+ * its rows for u. Their biases have a row for each expert. All three biases are optional. */
+typedef struct OctavoExperts {
+  int32_t in, out, router, router_bias, up, up_bias, down, down_bias;
+  int32_t count, shared, chosen;
+  float limit;
+  uint8_t renormalise;
+} OctavoExperts;
+
+/* Gated DeltaNet. `in` holds side by side q and k (key_heads * key_dim each), v and z
+ * (value_heads * value_dim each), b and a (value_heads each), and perhaps padding. Token by token:
+ *  1. Each column x of q, k and v becomes silu(sum over t of convolution[t] * x[t - (taps - 1)]),
+ *     where x[0] is this token's, x[-1] the last one's, and those before position 0 are zero.
+ *     `convolution` has a row for each tap.
+ *  2. Each head of q and k is multiplied by 1 / sqrt(its sum of squares + 1e-6), and q also by
+ *     1 / sqrt(key_dim). Value head h uses key head h / (value_heads / key_heads).
+ *  3. Each value head has an F32 state S, key_dim by value_dim, which is zero before position 0:
+ *       S *= exp(-decay_rate * softplus(a + decay_bias))
+ *       S += outer(k, sigmoid(b) * (v - k S))
+ *  4. The head's part of out is rms_normalise(q S) * norm * silu(z).
+ * `decay_rate` and `decay_bias` have an F32 for each value head.
+ *
+ * What all such ops carry from token to token is a slot's state. It fills `state_pages` pages, in a
+ * layout of the back end's: the first entries of the page table numbered `cache_group_count`. The
+ * next `state_pages` entries of that table are where a span's snapshot goes. */
+typedef struct OctavoDeltaRule {
+  int32_t in, out, convolution, decay_rate, decay_bias, norm;
+  int32_t key_heads, key_dim, value_heads, value_dim;
+  float norm_epsilon;
+} OctavoDeltaRule;
+
 /* Layers of a group share one page table. A page holds `page_size` tokens of each of them, and
  * any page can serve any group. */
 typedef struct OctavoCacheLayer {
@@ -135,22 +192,26 @@ typedef struct OctavoCacheLayer {
 } OctavoCacheLayer;
 
 /* `in` holds the query, key and value heads side by side. Each query and key head is
- * RMS-normalised if there are norm weights, and then rotated if there are frequencies: with n of
- * them, the pair (x[i], x[i + n]) turns by the F32 product position * frequencies[i], its cosine
- * and sine multiplied by `rope_scale`. Queries go to `out`, keys and values to the cache. */
+ * RMS-normalised if there are norm weights, to which `norm_offset` is added, and then rotated if
+ * there are frequencies: with n of them, the pair (x[i], x[i + n]) turns by the F32 product
+ * position * frequencies[i], its cosine and sine multiplied by `rope_scale`. Queries go to `out`,
+ * keys and values to the cache. */
 typedef struct OctavoRopeStore {
   int32_t in, out, query_norm, key_norm, frequencies;
   int32_t heads;
   OctavoCacheLayer cache;
-  float norm_epsilon, rope_scale;
+  float norm_epsilon, rope_scale, norm_offset;
 } OctavoRopeStore;
 
-/* Causal softmax(scale * q . k) v over the cache. Head h reads KV head h / (heads / kv_heads). */
+/* Causal softmax(scale * q . k) v over the cache, within the group's window. Head h reads KV head
+ * h / (heads / kv_heads). A softcap c above 0 turns each scaled score x into c * tanh(x / c).
+ * `sinks` is optional: for each head an F32 score that joins the softmax, with a value of zero. */
 typedef struct OctavoAttention {
   int32_t in, out;
   int32_t heads;
   OctavoCacheLayer cache;
-  float scale;
+  float scale, softcap;
+  int32_t sinks;
 } OctavoAttention;
 
 /* Copies the output rows out of the token rows. */
@@ -166,7 +227,10 @@ typedef enum OctavoOpKind {
   OCTAVO_OP_ACTIVATION = 4,
   OCTAVO_OP_ROPE_STORE = 5,
   OCTAVO_OP_ATTENTION = 6,
-  OCTAVO_OP_SELECT = 7
+  OCTAVO_OP_SELECT = 7,
+  OCTAVO_OP_GATE = 8,
+  OCTAVO_OP_EXPERTS = 9,
+  OCTAVO_OP_DELTA_RULE = 10
 } OctavoOpKind;
 
 typedef struct OctavoOp {
@@ -181,12 +245,16 @@ typedef struct OctavoOp {
     OctavoRopeStore rope_store;
     OctavoAttention attention;
     OctavoSelect select;
+    OctavoGate gate;
+    OctavoExperts experts;
+    OctavoDeltaRule delta_rule;
   };
 } OctavoOp;
 
-/* The keys and values of one group of layers. */
+/* The keys and values of one group of layers. With a window W above 0, a token sees only itself and
+ * the W - 1 before it; table entries for pages that lie wholly before what a span sees mean nothing. */
 typedef struct OctavoCacheGroup {
-  int32_t layers, kv_heads, head_dim;
+  int32_t layers, kv_heads, head_dim, window;
 } OctavoCacheGroup;
 
 /* What no step exceeds. */
@@ -201,7 +269,7 @@ typedef struct OctavoLimits {
 
 typedef struct OctavoProgram {
   size_t size;
-  OctavoDType dtype; /* Of the cache, and of all weights but `frequencies`, which are F32. */
+  OctavoDType dtype; /* Of keys and values, and of all weights but those that an op calls F32. */
   OctavoLimits limits;
   int32_t op_count, value_count, weight_count, cache_group_count;
   const OctavoOp* const* ops;
@@ -212,11 +280,20 @@ typedef struct OctavoProgram {
   /* The value that `sample` reads: output rows, written by a linear. It alone is always F32; the
    * other values have the program's dtype, or F32 if the device asks for `f32_values`. */
   int32_t logits;
-  /* Writes rows of a weight to host memory, in the weight's dtype. It cannot fail, and many
+  /* Writes rows of a weight to host memory, as its packing says. It cannot fail, and many
    * threads may call it at once during `load`. */
   void (*read_weight)(void* reader, int32_t weight, int32_t first_row, int32_t row_count, void* out);
   void* reader;
 } OctavoProgram;
+
+/* The memory that a program needs. */
+typedef struct OctavoFootprint {
+  size_t size;
+  uint64_t weight_bytes;
+  uint64_t workspace_bytes; /* About all else that `load` takes, the arena included. */
+  uint64_t page_bytes;
+  int32_t state_pages; /* See OctavoDeltaRule; 0 without one. */
+} OctavoFootprint;
 
 /* ---- Steps ----
  * A running sequence has a slot on the device: its length, its page tables, its sampling settings
@@ -269,6 +346,23 @@ typedef struct OctavoPageUpdate {
   int32_t slot, group, index, page;
 } OctavoPageUpdate;
 
+/* Copies take effect kind by kind, in this order, once earlier steps are done. The first three
+ * kinds come before the step's spans. The others may run beside the spans, which touch none of their
+ * pages, and are done before the next step begins. Within a kind, a page that is written is named
+ * once only. */
+typedef enum OctavoCopyKind {
+  OCTAVO_SAVE = 0,  /* From a page to a host page. */
+  OCTAVO_LOAD = 1,  /* From a host page to a page. */
+  OCTAVO_CLONE = 2, /* From a page to a page. */
+  OCTAVO_SAVE_BESIDE = 3,
+  OCTAVO_LOAD_BESIDE = 4
+} OctavoCopyKind;
+
+typedef struct OctavoCopy {
+  OctavoCopyKind kind;
+  int32_t from, to;
+} OctavoCopy;
+
 /* Appends tokens to a slot's sequence, at the length that the device holds for it. A slot has at
  * most one span in a step. */
 typedef struct OctavoSpan {
@@ -276,15 +370,19 @@ typedef struct OctavoSpan {
   int32_t token_count;  /* At least 1. */
   int32_t output_count; /* How many of its last tokens need logits. */
   int32_t length_bound; /* At least the slot's length after the span, for sizing work. */
+  /* If above 0, the state as it is after this many of the span's tokens is written as a snapshot:
+   * pages that, once cloned into a slot's state, let that slot go on from there. */
+  int32_t snapshot_after;
 } OctavoSpan;
 
 /* Applied in the order of its fields. A span may read pages that another span of the same step
  * writes, if that one has several tokens: so a step of one-token spans may store and attend at once. */
 typedef struct OctavoStep {
   size_t size;
-  int32_t admission_count, page_update_count, span_count, token_count;
+  int32_t admission_count, page_update_count, copy_count, span_count, token_count;
   const OctavoAdmission* admissions;
   const OctavoPageUpdate* page_updates; /* No entry of a table is named twice. */
+  const OctavoCopy* copies;             /* Sorted by kind. */
   const OctavoSpan* spans;              /* At least one. */
   const int32_t* tokens;                /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
 } OctavoStep;
@@ -336,12 +434,14 @@ typedef struct OctavoBackend {
   OctavoStatus (*describe)(OctavoDevice* device, OctavoDeviceInfo* info, OctavoError* error);
   void (*close)(OctavoDevice* device);
 
-  /* Takes the weights, and all the memory that steps will need but for the cache. What it cannot
-   * run, it names with OCTAVO_UNSUPPORTED before reading any weight. */
+  /* Reads no weight and takes no memory. What the device cannot run, it names with OCTAVO_UNSUPPORTED. */
+  OctavoStatus (*measure)(OctavoDevice* device, const OctavoProgram* program, OctavoFootprint* footprint,
+                          OctavoError* error);
+  /* Takes the weights, and all the memory that steps will need but for the cache. It refuses what
+   * `measure` does, before reading any weight. */
   OctavoStatus (*load)(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model, OctavoError* error);
-  uint64_t (*page_bytes)(const OctavoModel* model);
-  /* Called once, before the first step. Pages are numbered from 0. */
-  OctavoStatus (*allocate_cache)(OctavoModel* model, int32_t pages, OctavoError* error);
+  /* Called once, before the first step. Pages are numbered from 0, and so are host pages. */
+  OctavoStatus (*allocate_cache)(OctavoModel* model, int32_t pages, int32_t host_pages, OctavoError* error);
   /* Steps may still be in flight. */
   void (*unload)(OctavoModel* model);
 

@@ -4,9 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/page_pool.h"
-#include "step/cache_spec.h"
-#include "step/step.h"
+#include "cache/page_store.h"
 
 namespace octavo {
 
@@ -17,24 +15,41 @@ struct Lease {
     std::vector<PageId> pages;
   };
   std::vector<Table> tables;  // One for each group.
-  int announced = 0;          // Entries that the device has been told of.
-  int published = 0;          // Entries that others can find.
+  std::vector<PageId> state;
+  int announced = 0;  // Entries that the device has been told of.
+  int published = 0;  // Entries that others can find.
+  bool is_state_announced = false;
+};
+
+// How much of a sequence the cache has. Both are ends of pages, or 0.
+struct Hit {
+  int prefix = 0;  // The furthest from which every layer can resume.
+  // The furthest for the attention layers alone. If it is further, sequences branch here and a
+  // snapshot of the recurrent state would serve the next.
+  int branch = 0;
 };
 
 // Decides which pages hold which tokens; their contents are the back end's. Positions and lengths
-// count tokens, and `hashes` are a sequence's PageHashes.
+// count tokens, and `hashes` are a sequence's PageHashes. Whatever is opened, reserved or fetched
+// is for the step in the making, until `finish_step`.
 class KvCache {
  public:
-  explicit KvCache(const CacheSpec& spec) : page_size_(spec.page_size), groups_(spec.groups), pool_(spec.pages) {}
+  explicit KvCache(const CacheSpec& spec) : spec_(spec), store_(spec) {}
 
-  int page_size() const { return page_size_; }
-  const PagePool& pool() const { return pool_; }
+  const CacheSpec& spec() const { return spec_; }
+  const PageStore& store() const { return store_; }
+  const PagePool& pool() const { return store_.device(); }
 
-  // The furthest end of a page from which every group can resume and that `allowed` accepts, or 0.
-  int find_prefix(std::span<const Digest> hashes, const std::function<bool(int position)>& allowed) const;
+  // Among the positions that `allowed` accepts.
+  Hit find_prefix(std::span<const Digest> hashes, const std::function<bool(int position)>& allowed) const;
 
-  // A lease on the prefix just found, if the free pages would let it grow to `length`.
-  std::optional<Lease> open(std::span<const Digest> hashes, int prefix, int length);
+  // Whether the free pages would let a lease on the prefix just found grow to `length`. The next
+  // two need that.
+  bool has_room(std::span<const Digest> hashes, int prefix, int length) const;
+  // Fetches some of the prefix from the host, beside the step. False if the device has all of it.
+  bool prefetch(std::span<const Digest> hashes, int prefix);
+  Lease open(std::span<const Digest> hashes, int prefix);
+
   // Grows the lease to `length`; or, if the cache is full, changes nothing.
   [[nodiscard]] bool reserve(Lease& lease, int length);
   // Appends the table entries that the device has yet to learn.
@@ -45,15 +60,24 @@ class KvCache {
   void trim(Lease& lease, int position);
   void close(const Lease& lease);
 
+  // Gives the slot pages for a snapshot of the state at the end of the page with this hash, unless
+  // there is one already or the cache is full. Later steps can find it.
+  bool reserve_snapshot(const Digest& hash, int slot, std::vector<OctavoPageUpdate>& updates);
+  bool is_snapshot_coming(const Digest& hash) const { return store_.is_coming({hash, group_count()}); }
+
+  // The copies that the step must make.
+  std::vector<OctavoCopy> finish_step() { return store_.finish_step(); }
+
  private:
-  int pages_for(int length) const { return (length + page_size_ - 1) / page_size_; }
   // Resuming at `position` needs the pages from this one up to the position's own.
   int first_needed(int group, int position) const;
-  int group_count() const { return static_cast<int>(groups_.size()); }
+  int group_count() const { return static_cast<int>(spec_.groups.size()); }
+  bool has_snapshot(const Digest& hash) const;
+  // What resuming at `prefix` needs: each group's pages in turn, and then the snapshot's.
+  std::vector<PageKey> keys_of(std::span<const Digest> hashes, int prefix) const;
 
-  int page_size_;
-  std::vector<CacheGroup> groups_;
-  PagePool pool_;
+  CacheSpec spec_;
+  PageStore store_;
 };
 
 }  // namespace octavo

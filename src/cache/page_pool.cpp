@@ -6,7 +6,7 @@
 
 namespace octavo {
 
-size_t PagePool::KeyHash::operator()(const PageKey& key) const {
+size_t PageKeyHash::operator()(const PageKey& key) const {
   size_t hash = 0;
   std::memcpy(&hash, key.prefix.data(), sizeof hash);
   return hash + key.group;
@@ -20,6 +20,10 @@ PagePool::PagePool(int pages) : pages_(pages + 1) {
 std::optional<PageId> PagePool::find(const PageKey& key) const {
   const auto found = index_.find(key);
   return found == index_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<PageId> PagePool::next_free(PageId page) const {
+  return pages_[page].next == anchor() ? std::nullopt : std::optional(pages_[page].next);
 }
 
 PageId PagePool::allocate() {

@@ -18,6 +18,10 @@ struct PageKey {
   bool operator==(const PageKey&) const = default;
 };
 
+struct PageKeyHash {
+  size_t operator()(const PageKey& key) const;
+};
+
 // Counts each page's users, and finds published pages by key. A page without users is free, but can
 // still be found until it is allocated again: blank pages go first, then those unused the longest.
 class PagePool {
@@ -28,6 +32,10 @@ class PagePool {
   int free_count() const { return free_count_; }
   bool is_free(PageId page) const { return pages_[page].users == 0; }
   std::optional<PageId> find(const PageKey& key) const;
+  const std::optional<PageKey>& key_of(PageId page) const { return pages_[page].key; }
+  // The free pages, in the order in which they would be allocated.
+  std::optional<PageId> first_free() const { return next_free(anchor()); }
+  std::optional<PageId> next_free(PageId page) const;
 
   // There must be a free page.
   PageId allocate();
@@ -46,9 +54,6 @@ class PagePool {
     PageId next = 0;
     std::optional<PageKey> key;
   };
-  struct KeyHash {
-    size_t operator()(const PageKey& key) const;
-  };
 
   // The free list is a ring through one extra Page.
   PageId anchor() const { return size(); }
@@ -57,7 +62,7 @@ class PagePool {
 
   std::vector<Page> pages_;
   int free_count_ = 0;
-  std::unordered_map<PageKey, PageId, KeyHash> index_;
+  std::unordered_map<PageKey, PageId, PageKeyHash> index_;
 };
 
 }  // namespace octavo

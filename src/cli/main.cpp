@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/dump.h"
+#include "cli/plan.h"
 #include "cli/settings.h"
 #include "loadgen/run.h"
 
@@ -33,6 +34,9 @@ void run(std::span<char*> arguments) {
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
                               [&] { serve(engine, server); }};
+  // It takes the server's flags too, so that a launch script can be checked by changing one word.
+  const Command plan_command{"plan", "Say what will fit in memory, from a model's config alone",
+                             all_options_of(engine, server), [&] { print_plan(engine); }};
   const Command batch_command{"run-batch", "Answer a file of requests in OpenAI's batch format",
                               all_options_of(engine, batch), [&] { run_batch(engine, batch); }};
   const Command chat_command{.name = "chat",
@@ -55,7 +59,7 @@ void run(std::span<char*> arguments) {
                               .subcommands = {latency_command, throughput_command, load_command}};
   const Command root{.name = "octavo",
                      .help = "An inference engine for language models",
-                     .subcommands = {serve_command, bench_command, batch_command, chat_command}};
+                     .subcommands = {serve_command, plan_command, bench_command, batch_command, chat_command}};
 
   if (arguments.size() == 1 && std::string_view(arguments.front()) == "--dump-options") {
     std::cout << dump_options(root) << '\n';

@@ -6,14 +6,12 @@
 
 #include "base/error.h"
 #include "base/join.h"
+#include "step/cache_spec.h"
 
 namespace octavo {
 namespace {
 
 constexpr uint64_t kGiB = 1 << 30;
-// What a driver takes beside our allocations: its context, kernels and captured graphs.
-constexpr uint64_t kDriverBytes = 3 * kGiB / 4;
-constexpr int kMaxPages = 1 << 22;
 // So that a prompt is scored in chunks of a useful size even with few slots.
 constexpr int kMinOutputRows = 256;
 
@@ -33,31 +31,13 @@ void check_range(const char* name, std::optional<int> value, int least, int most
   }
 }
 
+void check_size(const char* name, std::optional<double> gibibytes) {
+  if (gibibytes && !(*gibibytes >= 0 && *gibibytes <= 1 << 20)) {
+    throw InvalidArgument(name, "{} must be a number of GiB, not {}", flag_of(name), *gibibytes);
+  }
+}
+
 bool supports(const OctavoDeviceInfo& device, DType dtype) { return (device.dtypes >> to_backend(dtype) & 1) != 0; }
-
-uint64_t spare_bytes(const EngineOptions& options, const MemoryUse& memory) {
-  const auto minus = [](uint64_t a, uint64_t b) { return a - std::min(a, b); };
-  const auto budget = static_cast<uint64_t>(options.gpu_memory_utilization * static_cast<double>(memory.total));
-  const uint64_t left = minus(budget, minus(memory.free_before, memory.free_after));
-  // A host has other programs to run, and a file cache to keep.
-  if (memory.is_host) return std::min(left, memory.free_after / 2);
-  return minus(std::min(left, memory.free_after), kDriverBytes);
-}
-
-uint64_t count_pages(const EngineOptions& options, uint64_t useful_pages, uint64_t page_bytes,
-                     const MemoryUse& memory) {
-  if (!options.num_gpu_blocks_override && !options.kv_cache_memory_bytes) {
-    return std::min(spare_bytes(options, memory) / page_bytes, useful_pages);
-  }
-  const char* name = options.num_gpu_blocks_override ? "num_gpu_blocks_override" : "kv_cache_memory_bytes";
-  const uint64_t pages =
-      options.num_gpu_blocks_override ? *options.num_gpu_blocks_override : *options.kv_cache_memory_bytes / page_bytes;
-  if (pages * page_bytes > memory.free_after) {
-    throw InvalidArgument(name, "{} asks for {} of cache, but the model leaves only {} free", flag_of(name),
-                          format_bytes(pages * page_bytes), format_bytes(memory.free_after));
-  }
-  return pages;
-}
 
 }  // namespace
 
@@ -74,8 +54,10 @@ void check_options(const EngineOptions& options) {
   check_range("max_num_batched_tokens", options.max_num_batched_tokens, 1, 1 << 20);
   check_range("long_prefill_token_threshold", options.long_prefill_token_threshold, 0, 1 << 24);
   check_range("block_size", options.block_size, 1, 1 << 12);
-  check_range("num_gpu_blocks_override", options.num_gpu_blocks_override, 1, kMaxPages);
+  check_range("num_gpu_blocks_override", options.num_gpu_blocks_override, 1, CacheSpec::kMaxPages);
   check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
+  check_size("kv_offloading_size", options.kv_offloading_size);
+  check_size("swap_space", options.swap_space);
   if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
     throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
                           options.gpu_memory_utilization);
@@ -112,38 +94,26 @@ OctavoLimits choose_limits(const EngineOptions& options, const Program& program,
   };
 }
 
-CacheSize choose_cache_size(const EngineOptions& options, const OctavoLimits& limits, int groups, uint64_t page_bytes,
-                            const MemoryUse& memory) {
-  // Past several times what all slots can hold at once, a tiny model's pages are only bookkeeping.
-  const uint64_t sequence_pages = static_cast<uint64_t>((limits.positions - 1) / limits.page_size + 1) * groups;
-  const uint64_t useful_pages = 4 * sequence_pages * std::max(limits.slots, 256);
-  const uint64_t pages = std::min<uint64_t>(count_pages(options, useful_pages, page_bytes, memory), kMaxPages);
-  if (pages >= sequence_pages) return {static_cast<int>(pages), limits.positions};
-
-  const auto tokens = static_cast<int>(pages / groups * limits.page_size);
-  if (!options.max_model_len && tokens > 0) return {static_cast<int>(pages), tokens};
-  const char* size_flag = options.num_gpu_blocks_override                   ? "--num-gpu-blocks-override"
-                          : options.kv_cache_memory_bytes || memory.is_host ? "--kv-cache-memory-bytes"
-                                                                            : "--gpu-memory-utilization";
-  throw InvalidArgument("max_model_len",
-                        "a sequence of {} tokens needs {} of cache, but the {} there is hold only {}: lower "
-                        "--max-model-len or raise {}",
-                        limits.positions, format_bytes(sequence_pages * page_bytes), format_bytes(pages * page_bytes),
-                        tokens, size_flag);
-}
-
 double attention_parity(const Program& program) {
   // Attention kernels reach about this share of the arithmetic rate of matrix products.
   constexpr double kAttentionEfficiency = 0.75;
   double per_token = 0;
   double per_key = 0;
   for (const OctavoOp& op : program.ops) {
-    if (op.kind == OCTAVO_OP_ATTENTION) per_key += 2.0 * program.values[op.attention.in].width;
-    if (op.kind == OCTAVO_OP_LINEAR && program.values[op.linear.in].rows == OCTAVO_ROWS_TOKENS) {
+    if (op.kind == OCTAVO_OP_ATTENTION) {
+      const double work = 2.0 * program.values[op.attention.in].width;
+      const int window = program.cache_groups[op.attention.cache.group].window;
+      per_key += window == 0 ? work : 0;
+      per_token += work * window;
+    } else if (op.kind == OCTAVO_OP_LINEAR && program.values[op.linear.in].rows == OCTAVO_ROWS_TOKENS) {
       per_token += static_cast<double>(program.values[op.linear.in].width) * program.values[op.linear.out].width;
+    } else if (op.kind == OCTAVO_OP_EXPERTS) {
+      per_token += 3.0 * (op.experts.chosen + op.experts.shared) * program.values[op.experts.in].width *
+                   program.weights[op.experts.down].columns;
     }
   }
-  return kAttentionEfficiency * per_token / per_key;
+  constexpr double kNever = 1e9;
+  return per_key == 0 ? kNever : kAttentionEfficiency * per_token / per_key;
 }
 
 }  // namespace octavo

@@ -21,6 +21,7 @@ struct Engine::State {
         compiler(tokenizer ? std::make_unique<grammar::Compiler>(*tokenizer, info.vocab_size,
                                                                  read_fixed_spacing(options.structured_outputs_config))
                            : nullptr),
+        has_host_pages(model.scheduling.cache.host_pages > 0),
         metrics(info.max_model_len),
         loop(std::move(model.worker), model.scheduling, metrics) {}
 
@@ -34,21 +35,15 @@ struct Engine::State {
     }
   }
 
-  // Pages are known by hashes that start from a scope. So a reset only has to change the scopes: the
-  // old pages can no longer be found, and are evicted like any that go unused.
-  void apply_resets(std::vector<Arrival>& arrivals) const {
-    const uint64_t count = cache_resets;
-    if (count == 0) return;
-    for (Arrival& arrival : arrivals) {
-      std::optional<Digest>& scope = arrival.job.cache_scope;
-      if (scope) scope = sha256({std::as_bytes(std::span(*scope)), std::as_bytes(std::span(&count, 1))});
-    }
+  CachePolicy cache_policy() const {
+    return {.shares_prefixes = options.enable_prefix_caching, .has_host_pages = has_host_pages, .resets = cache_resets};
   }
 
   const EngineOptions options;
   const ModelInfo info;
   const std::optional<Tokenizer> tokenizer;
   const std::unique_ptr<grammar::Compiler> compiler;  // Null without a tokenizer.
+  const bool has_host_pages;
   std::atomic<SequenceId> next_id = 0;
   std::atomic<uint64_t> cache_resets = 0;
   Metrics metrics;
@@ -81,7 +76,7 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     if (on_ready) notify = [on_ready, index = generations.size()] { on_ready(index); };
     auto mailbox = std::make_shared<Mailbox>(std::move(notify));
     const SequenceId first_id = state_->next_id.fetch_add(request.params.n);
-    for (Job& job : make_jobs(request, info(), first_id, state_->options.enable_prefix_caching)) {
+    for (Job& job : make_jobs(request, info(), first_id, state_->cache_policy())) {
       Arrival& arrival = arrivals.emplace_back(std::move(job), mailbox);
       if (const auto& makers = filters[generations.size()]; !makers.empty()) {
         arrival.guide.emplace(makers, info().vocab_size);
@@ -92,7 +87,6 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     generations.emplace_back(std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop,
                                                                  first_id, std::move(mailbox), std::move(meter)));
   }
-  state_->apply_resets(arrivals);
   state_->loop.add(std::move(arrivals));
   return generations;
 }

@@ -46,28 +46,30 @@ uint64_t fresh_seed() {
   return std::uniform_int_distribution<uint64_t>()(entropy);
 }
 
-// The label keeps a salt from spelling out a page, whose hash would then start another chain.
-Digest salted_scope(std::string_view salt) {
-  constexpr std::string_view kLabel = "the scope of a cache salt, not a page";
-  return sha256({std::as_bytes(std::span(kLabel)), std::as_bytes(std::span(salt))});
-}
-
-// Without prefix caching, the choices of one request still share their prompt with each other.
-std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, bool prefix_caching) {
-  if (prefix_caching) return request.cache_salt.empty() ? Digest{} : salted_scope(request.cache_salt);
-  if (request.params.n == 1) return std::nullopt;
-  return sha256({std::as_bytes(std::span(&first_id, 1))});
+// Pages are known by hashes that start from a scope. So a reset only has to change the scopes: the
+// old pages can no longer be found, and are evicted like any that go unused.
+//
+// Without prefix caching a request has a scope of its own, if its choices can share their prompt or
+// its pages can wait on the host while it is preempted.
+std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, const CachePolicy& policy) {
+  if (!policy.shares_prefixes && request.params.n == 1 && !policy.has_host_pages) return std::nullopt;
+  // The label keeps a salt from spelling out a page, whose hash would then start another chain.
+  constexpr std::string_view kLabel = "the scope of a request, not a page";
+  const uint64_t generation = policy.shares_prefixes ? policy.resets : first_id;
+  return sha256({std::as_bytes(std::span(kLabel)), std::as_bytes(std::span(&generation, 1)),
+                 std::as_bytes(std::span(request.cache_salt))});
 }
 
 }  // namespace
 
-std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id, bool prefix_caching) {
+std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id,
+                           const CachePolicy& policy) {
   const SamplingParams& params = request.params;
   const int room = model.max_model_len - static_cast<int>(request.prompt.size());
   const Job common = {
       .priority = request.priority,
       .prompt = request.prompt,
-      .cache_scope = cache_scope(request, first_id, prefix_caching),
+      .cache_scope = cache_scope(request, first_id, policy),
       .sampling = make_rules(request, model),
       .max_tokens = std::max(1, params.max_tokens.value_or(room)),
       .stop_tokens = sorted_union(params.stop_token_ids, params.ignore_eos ? std::vector<TokenId>{} : model.eos_tokens),

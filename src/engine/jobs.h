@@ -9,8 +9,15 @@
 
 namespace octavo {
 
+struct CachePolicy {
+  bool shares_prefixes = true;
+  bool has_host_pages = false;
+  uint64_t resets = 0;  // Of the prefix cache, so far.
+};
+
 // A job for each choice of a valid request, with ids that count from `first_id`. The first choice
 // scores the prompt. A request for no tokens still draws one, which its Generation drops.
-std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id, bool prefix_caching);
+std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id,
+                           const CachePolicy& policy);
 
 }  // namespace octavo

@@ -27,71 +27,96 @@ std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const Eng
   return {folder, wanted && is_apart ? locate({source, options.tokenizer_revision, false, true}) : folder};
 }
 
-Program build_program(const EngineOptions& options, const Config& config, const Checkpoint* checkpoint,
-                      const OctavoDeviceInfo& device) {
-  const DType dtype = choose_dtype(options, config, device);
-  Builder builder(checkpoint == nullptr ? nullptr : &checkpoint->tensors(),
-                  {dtype, device.f32_values != 0 ? DType::kF32 : dtype, options.max_model_len});
-  find_family(config)(config, builder);
-  return std::move(builder).finish();
+Config read_config(const EngineOptions& /*options*/, const std::filesystem::path& folder) {
+  return Config::load(folder / "config.json");
 }
 
-uint64_t weight_bytes(const Program& program) {
-  uint64_t bytes = 0;
-  for (const Weight& weight : program.weights) bytes += weight.bytes();
-  return bytes;
+// A model that is ready to be loaded.
+struct Prepared {
+  Device device;
+  Program program;
+  MemoryPlan memory;
+};
+
+// Without a checkpoint, the weights are made up.
+Prepared prepare(const EngineOptions& options, const Config& config, Family family, const Checkpoint* checkpoint) {
+  Device device = Device::open(options.device);
+  const OctavoDeviceInfo info = device.describe();
+  const DType dtype = choose_dtype(options, config, info);
+  Builder builder(
+      checkpoint == nullptr ? nullptr : &checkpoint->tensors(),
+      {dtype, info.f32_values != 0 ? DType::kF32 : dtype, options.max_model_len, options.disable_sliding_window});
+  family(config, builder);
+  Program program = std::move(builder).finish();
+
+  const OctavoLimits limits = choose_limits(options, program, info);
+  const OctavoFootprint footprint = measure(device, program, limits);
+  MemoryPlan memory =
+      plan_memory(options, info, limits, footprint, describe_cache(options, program, limits, footprint));
+  return {std::move(device), std::move(program), std::move(memory)};
 }
 
 // Loads the weights, and gives the cache what they leave.
-LoadedModel deploy(const EngineOptions& options, Program program, Device device, const OctavoDeviceInfo& before) {
-  if (weight_bytes(program) > before.free_bytes) {
-    throw DeviceError("the weights take {} in {}, but {} has only {} free", format_bytes(weight_bytes(program)),
-                      name_of(program.dtype), before.name, format_bytes(before.free_bytes));
-  }
-  const OctavoLimits limits = choose_limits(options, program, before);
-  ModelInfo info = {.device = before.name,
-                    .dtype = std::string(name_of(program.dtype)),
-                    .vocab_size = program.vocab_size(),
+LoadedModel deploy(const EngineOptions& options, Prepared prepared) {
+  MemoryPlan& plan = prepared.memory;
+  plan.require_fit();
+  const OctavoLimits limits = plan.limits;
+  ModelInfo info = {.device = plan.device.name,
+                    .dtype = std::string(name_of(prepared.program.dtype)),
+                    .vocab_size = prepared.program.vocab_size(),
                     .max_logprobs = limits.top_logprobs,
                     .page_size = limits.page_size};
   SchedulerOptions scheduling = {
-      .cache = {.page_size = limits.page_size,
-                .groups = std::vector(program.cache_groups.size(), CacheGroup::full_attention())},
       .slots = limits.slots,
       .step_tokens = limits.tokens,
       .step_outputs = limits.outputs,
       .span_tokens = options.long_prefill_token_threshold,
-      .attention_parity = attention_parity(program),
+      .attention_parity = attention_parity(prepared.program),
   };
 
-  Worker worker(std::move(device), std::move(program), limits);
-  const MemoryUse memory = {before.total_bytes, before.free_bytes, worker.device().describe().free_bytes,
-                            before.is_host != 0};
-  const auto groups = static_cast<int>(scheduling.cache.groups.size());
-  const CacheSize cache = choose_cache_size(options, limits, groups, worker.page_bytes(), memory);
-  worker.allocate_cache(cache.pages);
-  if (cache.max_model_len < limits.positions) {
-    log_warning("The cache is too small for the model's {} positions: --max-model-len is {}", limits.positions,
-                cache.max_model_len);
+  Worker worker(std::move(prepared.device), std::move(prepared.program), limits);
+  // The footprint is an estimate, and others may have taken memory meanwhile.
+  const uint64_t expected = plan.device.free_bytes - plan.footprint.weight_bytes - plan.footprint.workspace_bytes;
+  if (const uint64_t left = worker.device().describe().free_bytes; left < expected) {
+    plan.device.free_bytes -= expected - left;
+    plan = plan_memory(options, plan.device, limits, plan.footprint, plan.cache);
+    plan.require_fit();
   }
-  info.max_model_len = cache.max_model_len;
-  scheduling.cache.pages = cache.pages;
-  return {std::move(info), std::nullopt, std::move(worker), std::move(scheduling)};
+  worker.allocate_cache(plan.cache);
+  info.max_model_len = plan.longest_context;
+  scheduling.cache = plan.cache;
+  return {std::move(info), std::nullopt, std::move(worker), std::move(scheduling), std::move(plan)};
 }
 
-void report(const LoadedModel& model, uint64_t weights, std::chrono::duration<double> elapsed) {
-  const Device& device = model.worker.device();
-  if (!device.passed_over().empty()) log_info("Not using a GPU ({})", device.passed_over());
-  if (device.describe().keeps_rule == 0) log_warning("On this device, an answer may depend on the other requests");
-  const CacheSpec& cache = model.scheduling.cache;
-  log_info("Loaded {} of {} weights on {} in {:.2f} s", format_bytes(weights), model.info.dtype, model.info.device,
-           elapsed.count());
+void report(const LoadedModel& model, std::chrono::duration<double> elapsed) {
+  const auto& [device, limits, footprint, cache, longest_context, refusal] = model.memory;
+  if (const std::string& reason = model.worker.device().passed_over(); !reason.empty()) {
+    log_info("Not using a GPU ({})", reason);
+  }
+  if (device.keeps_rule == 0) log_warning("On this device, an answer may depend on the other requests");
+  if (longest_context < limits.positions) {
+    log_warning("The cache is too small for the model's {} positions: --max-model-len is {}", limits.positions,
+                longest_context);
+  }
+  log_info("Loaded {} of {} weights on {} in {:.2f} s", format_bytes(footprint.weight_bytes), model.info.dtype,
+           model.info.device, elapsed.count());
   log_info("The cache has {} for {} tokens, in pages of {}; a sequence may have {}",
-           format_bytes(cache.pages * model.worker.page_bytes()), cache.pages / cache.groups.size() * cache.page_size,
-           cache.page_size, model.info.max_model_len);
+           format_bytes(cache.pages * footprint.page_bytes), cache.tokens_in(cache.pages), cache.page_size,
+           longest_context);
+  if (cache.host_pages > 0) {
+    log_info("The host keeps {} more, for {} tokens", format_bytes(cache.host_pages * footprint.page_bytes),
+             cache.tokens_in(cache.host_pages));
+  }
 }
 
 }  // namespace
+
+MemoryPlan plan_model(EngineOptions options) {
+  check_options(options);
+  options.skip_tokenizer_init = true;
+  const Config config = read_config(options, locate_folders(options, false).first);
+  return prepare(options, config, find_family(config), nullptr).memory;
+}
 
 LoadedModel load_model(const EngineOptions& options) {
   check_options(options);
@@ -100,24 +125,21 @@ LoadedModel load_model(const EngineOptions& options) {
   const auto start = std::chrono::steady_clock::now();
 
   // What is quick to refuse comes first. The tokenizer is read while the device starts.
-  const Config config = Config::load(folder / "config.json");
-  find_family(config);
+  const Config config = read_config(options, folder);
+  const Family family = find_family(config);
   const auto checkpoint = has_weights ? std::make_unique<Checkpoint>(folder) : nullptr;
   auto reading_tokenizer = std::async(std::launch::async, [&] {
     return options.skip_tokenizer_init ? std::nullopt : std::optional<Tokenizer>(tokenizer_folder);
   });
-  Device device = Device::open(options.device);
-  const OctavoDeviceInfo device_info = device.describe();
-  Program program = build_program(options, config, checkpoint.get(), device_info);
+  Prepared prepared = prepare(options, config, family, checkpoint.get());
   std::optional<Tokenizer> tokenizer = reading_tokenizer.get();
 
-  const uint64_t weights = weight_bytes(program);
-  LoadedModel model = deploy(options, std::move(program), std::move(device), device_info);
+  LoadedModel model = deploy(options, std::move(prepared));
   model.tokenizer = std::move(tokenizer);
   model.info.folder = folder;
   model.info.tokenizer_folder = tokenizer_folder;
   read_generation_config(options, config, model.tokenizer ? &*model.tokenizer : nullptr, model.info);
-  report(model, weights, std::chrono::steady_clock::now() - start);
+  report(model, std::chrono::steady_clock::now() - start);
   return model;
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/memory_plan.h"
 #include "engine/model_info.h"
 #include "engine/options.h"
 #include "schedule/scheduler.h"
@@ -15,7 +16,11 @@ struct LoadedModel {
   std::optional<Tokenizer> tokenizer;
   Worker worker;  // With its cache allocated.
   SchedulerOptions scheduling;
+  MemoryPlan memory;
 };
+
+// What loading would find, from the config alone. It throws as loading does, but not for want of memory.
+MemoryPlan plan_model(EngineOptions options);
 
 // Everything between the options and the first step. Throws InvalidArgument, LoadError or DeviceError.
 LoadedModel load_model(const EngineOptions& options);

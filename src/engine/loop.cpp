@@ -154,6 +154,8 @@ void Loop::publish_stats() {
       .pages = scheduler_.pages().size(),
       .steps = steps_,
       .preemptions = scheduler_.preemptions(),
+      .pages_saved = scheduler_.host_traffic().saved,
+      .pages_loaded = scheduler_.host_traffic().loaded,
   };
 }
 

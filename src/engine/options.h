@@ -14,6 +14,7 @@ struct EngineOptions {
   std::string tokenizer_revision;
   std::string download_dir;
   std::string hf_token;
+  std::string hf_overrides = "{}";
   std::string generation_config = "auto";
   std::string override_generation_config = "{}";
   std::string structured_outputs_config = "{}";
@@ -30,6 +31,9 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.92;
   std::optional<uint64_t> kv_cache_memory_bytes;
   std::optional<int> num_gpu_blocks_override;
+  std::optional<double> kv_offloading_size;
+  std::optional<double> swap_space;
+  bool disable_sliding_window = false;
   bool enable_prefix_caching = true;
   int max_logprobs = 20;
 };

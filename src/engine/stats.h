@@ -11,6 +11,8 @@ struct EngineStats {
   int pages = 0;
   uint64_t steps = 0;
   uint64_t preemptions = 0;
+  uint64_t pages_saved = 0;  // To the host, and back.
+  uint64_t pages_loaded = 0;
 };
 
 }  // namespace octavo

@@ -47,7 +47,10 @@ class Setter {
     *target = text_ == "true";
   }
   void operator()(int* target) const { *target = integer(text_); }
-  void operator()(std::optional<int>* target) const { *target = integer(text_); }
+  void operator()(std::optional<int>* target) const {
+    const bool is_auto = option_.takes_auto && (text_ == "auto" || text_ == "-1");
+    *target = is_auto ? std::nullopt : std::optional(integer(text_));
+  }
   void operator()(std::optional<uint64_t>* target) const {
     *target = parse_count(text_);
     if (!*target) refuse("a whole number, such as 4096, 500m or 4G");

@@ -37,6 +37,7 @@ struct Option {
   // Of an int.
   int min = 1;
   int max = std::numeric_limits<int>::max();
+  bool takes_auto = false;  // For an optional one: "auto" and -1 leave it unset.
 
   // Integers may end in k, m, g or t (powers of 1,000) or K, M, G or T (powers of 1,024). A list of
   // integers is written with commas; a list of strings grows by one. Throws InvalidArgument.

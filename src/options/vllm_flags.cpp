@@ -35,7 +35,7 @@ void add_ignored(Table& table) {
        "disable-frontend-multiprocessing", "disable-fastapi-docs", "use-v2-block-manager", "enable-expert-parallel"});
   table.ignore(kOne, kTuning,
                {"compilation-config", "optimization-level", "performance-mode", "attention-backend",
-                "max-seq-len-to-capture", "num-scheduler-steps", "swap-space", "distributed-executor-backend",
+                "max-seq-len-to-capture", "num-scheduler-steps", "distributed-executor-backend",
                 "max-parallel-loading-workers", "api-server-count", "prefix-caching-hash-algo", "mamba-cache-mode",
                 "kv-offloading-backend", "guided-decoding-backend", "stream-interval"});
   table.ignore(kMany, kTuning, {"cudagraph-capture-sizes"});
@@ -60,7 +60,7 @@ void add_ignored(Table& table) {
 
 void add_unsupported(Table& table) {
   table.refuse(kOne, {"1"}, {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"});
-  table.refuse(kOne, {"0"}, {"cpu-offload-gb", "kv-offloading-size"});
+  table.refuse(kOne, {"0"}, {"cpu-offload-gb"});
   table.refuse(kOne, {"auto"}, {"kv-cache-dtype", "chat-template-content-format"});
   table.refuse(kOne, {"auto", "hf"}, {"tokenizer-mode", "config-format"});
   table.refuse(kOne, {"auto", "generate"}, {"runner", "task"});
@@ -68,15 +68,14 @@ void add_unsupported(Table& table) {
   table.refuse(kOne, {"None"}, {"quantization"});
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
-  table.refuse(kOne, {"{}"}, {"hf-overrides", "rope-scaling"});
+  table.refuse(kOne, {"{}"}, {"rope-scaling"});
   table.refuse(kOne, {},
                {"rope-theta", "speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config",
                 "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
   table.refuse(kMany, {}, {"lora-modules", "logits-processors"});
   table.refuse(kSwitch, {"false"},
                {"enable-lora", "enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",
-                "enable-request-id-headers", "enable-ssl-refresh", "return-tokens-as-token-ids",
-                "disable-sliding-window", "grpc"});
+                "enable-request-id-headers", "enable-ssl-refresh", "return-tokens-as-token-ids", "grpc"});
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ Value Builder::embed(const Vocabulary& vocabulary) {
   embedding_ = load_table(vocabulary.tied && only_head ? vocabulary.head : vocabulary.embedding, vocabulary.size,
                           vocabulary.width);
   const Value out = new_value(vocabulary.width);
-  new_op(OCTAVO_OP_EMBED).embed = {.out = out.id, .table = embedding_};
+  new_op(OCTAVO_OP_EMBED).embed = {.out = out.id, .table = embedding_, .scale = 1};
   return out;
 }
 
@@ -125,7 +125,7 @@ Value Builder::attend(Value qkv, const AttentionSpec& spec) {
   };
   const Value out = new_value(queries.width);
   new_op(OCTAVO_OP_ATTENTION).attention = {
-      .in = queries.id, .out = out.id, .heads = spec.heads, .cache = cache, .scale = spec.scale};
+      .in = queries.id, .out = out.id, .heads = spec.heads, .cache = cache, .scale = spec.scale, .sinks = OCTAVO_NONE};
   return out;
 }
 

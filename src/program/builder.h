@@ -67,6 +67,7 @@ struct BuildOptions {
   DType dtype = DType::kF32;
   DType value_dtype = DType::kF32;
   std::optional<int> max_model_len;
+  bool disable_sliding_window = false;
 };
 
 // Records a model's forward pass as a Program. A `module` is PyTorch's name for a layer: its

@@ -16,6 +16,9 @@ std::vector<int32_t*> value_fields(OctavoOp& op) {
     case OCTAVO_OP_ROPE_STORE: return {&op.rope_store.in, &op.rope_store.out};
     case OCTAVO_OP_ATTENTION: return {&op.attention.in, &op.attention.out};
     case OCTAVO_OP_SELECT: return {&op.select.in, &op.select.out};
+    case OCTAVO_OP_GATE: return {&op.gate.in, &op.gate.gate, &op.gate.out};
+    case OCTAVO_OP_EXPERTS: return {&op.experts.in, &op.experts.out};
+    case OCTAVO_OP_DELTA_RULE: return {&op.delta_rule.in, &op.delta_rule.out};
   }
   check_failed("a known kind of op", __FILE__, __LINE__);
 }

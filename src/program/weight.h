@@ -1,5 +1,7 @@
 #pragma once
 
+#include <octavo/backend.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -44,6 +46,7 @@ struct Weight {
   DType dtype = DType::kF32;
   int columns = 0;
   std::vector<WeightPart> parts;
+  OctavoPacking packing = OCTAVO_PLAIN;
 
   int rows() const;
   uint64_t bytes() const { return static_cast<uint64_t>(rows()) * columns * size_of(dtype); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "schedule/snapshots.h"
 
 namespace octavo {
 namespace {
@@ -22,12 +23,13 @@ constexpr double kSmallestRemainder = 1.0 / 64;
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options.cache) {
+  OCTAVO_CHECK(options.step_tokens <= options.cache.longest_span);
   for (int slot = options.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
 void Scheduler::add(Job job) {
   const SequenceId id = job.id;
-  const auto [place, is_new] = entries_.try_emplace(id, Sequence(std::move(job), cache_.page_size()));
+  const auto [place, is_new] = entries_.try_emplace(id, Sequence(std::move(job), options_.cache.page_size));
   OCTAVO_CHECK(is_new);
   waiting_.emplace(place->second.sequence.rank(), &place->second);
 }
@@ -45,6 +47,7 @@ std::optional<Step> Scheduler::schedule() {
   extend_readers(draft);
   admit_in_order(draft);
   if (draft.spans.empty()) return std::nullopt;
+  draft.step.copies = cache_.finish_step();
   flights_.push_back(std::move(draft.spans));
   return std::move(draft.step);
 }
@@ -137,7 +140,7 @@ void Scheduler::extend_readers(Draft& draft) {
   for (Entry* reader : draft.readers) {
     if (reader->state != State::kRunning) continue;
     const int begin = reader->sequence.scheduled();
-    const int end = span_end(reader->sequence, begin, draft.budget);
+    const int end = span_end(*reader, begin, draft.budget);
     if (end > begin) {
       extend(*reader, end, draft);
     } else {
@@ -155,24 +158,32 @@ void Scheduler::admit_in_order(Draft& draft) {
   }
 }
 
-int Scheduler::span_end(const Sequence& sequence, int begin, const Budget& budget) const {
+int Scheduler::span_end(const Entry& entry, int begin, const Budget& budget) const {
+  const Sequence& sequence = entry.sequence;
   if (budget.work <= 0) return begin;
   int end = budget.reach(begin);
   if (options_.span_tokens > 0) end = std::min(end, begin + options_.span_tokens);
   if (end < sequence.wanted() && end - begin > 4 * kChunkAlignment) end -= end % kChunkAlignment;
   // The limits on work and on one sequence's share yield to the least that can be done.
   end = std::min(std::max(end, sequence.first_cut(begin)), begin + budget.tokens);
+  // A span leaves one snapshot at most.
+  const auto snapshot = std::ranges::upper_bound(entry.snapshots, begin);
+  if (entry.snapshots.end() - snapshot > 1 && snapshot[1] <= end) end = snapshot[1] - 1;
   return sequence.last_cut(end, budget.outputs);
 }
 
 void Scheduler::extend(Entry& entry, int end, Draft& draft) {
+  // Steps run in order, so this one may reuse what only those before it read.
+  cache_.trim(entry.lease, entry.sequence.scheduled());
   if (!cache_.reserve(entry.lease, end)) {
     draft.is_closed = true;
     if (!preempt_for(entry, end)) return;
   }
   KvCache::announce(entry.lease, entry.slot, draft.step.page_updates);
   const bool is_partial = end < entry.sequence.wanted();
-  const OctavoSpan span = entry.sequence.advance(entry.slot, end, draft.step);
+  const int snapshot_after = take_snapshot(entry, end, draft);
+  OctavoSpan& span = entry.sequence.advance(entry.slot, end, draft.step);
+  span.snapshot_after = snapshot_after;
   // Spans run in order, so whoever is admitted next, even to this step, may count on these pages.
   if (span.token_count > 1) cache_.publish(entry.lease, entry.sequence.hashes(), end);
   ++entry.spans_in_flight;
@@ -185,20 +196,32 @@ void Scheduler::extend(Entry& entry, int end, Draft& draft) {
   }
 }
 
+// Returns the next span's `snapshot_after`.
+int Scheduler::take_snapshot(const Entry& entry, int end, Draft& draft) {
+  const int begin = entry.sequence.scheduled();
+  const auto position = std::ranges::upper_bound(entry.snapshots, begin);
+  if (position == entry.snapshots.end() || *position > end) return 0;
+  const Digest& hash = entry.sequence.hashes()[*position / options_.cache.page_size - 1];
+  return cache_.reserve_snapshot(hash, entry.slot, draft.step.page_updates) ? *position - begin : 0;
+}
+
 Scheduler::Admitted Scheduler::admit(Entry& entry, Draft& draft, const Budget* whole_within) {
   const Budget& budget = whole_within != nullptr ? *whole_within : draft.budget;
   const bool has_room = !draft.is_closed && !free_slots_.empty() && budget.tokens > 0 && budget.work > 0;
   if (!has_room || entry.spans_in_flight > 0) return Admitted::kNoRoom;
 
   Sequence& sequence = entry.sequence;
-  const int prefix = cache_.find_prefix(sequence.hashes(), [&](int end) { return sequence.can_start_at(end); });
-  if (is_being_computed(sequence, prefix, draft)) return Admitted::kLater;
-  const int end = span_end(sequence, prefix, budget);
+  const Hit hit = cache_.find_prefix(sequence.hashes(), [&](int end) { return sequence.can_start_at(end); });
+  if (is_being_computed(sequence, hit, draft)) return Admitted::kLater;
+  const int prefix = hit.prefix;
+  entry.snapshots = plan_snapshots(sequence, hit, options_.cache);
+  const int end = span_end(entry, prefix, budget);
   if (end <= prefix || (whole_within != nullptr && end < sequence.wanted())) return Admitted::kNoRoom;
-  std::optional<Lease> lease = cache_.open(sequence.hashes(), prefix, sequence.wanted());
-  if (!lease) return Admitted::kNoRoom;
+  if (!cache_.has_room(sequence.hashes(), prefix, sequence.wanted())) return Admitted::kNoRoom;
+  // Others do not wait for what this one has on the host.
+  if (!draft.spans.empty() && cache_.prefetch(sequence.hashes(), prefix)) return Admitted::kLater;
 
-  entry.lease = std::move(*lease);
+  entry.lease = cache_.open(sequence.hashes(), prefix);
   entry.slot = free_slots_.back();
   free_slots_.pop_back();
   entry.state = State::kRunning;
@@ -209,15 +232,22 @@ Scheduler::Admitted Scheduler::admit(Entry& entry, Draft& draft, const Budget* w
   return Admitted::kYes;
 }
 
-// Whether the page after the prefix is one that a running sequence has yet to reach.
-bool Scheduler::is_being_computed(const Sequence& sequence, int prefix, const Draft& draft) const {
-  const size_t page = prefix / cache_.page_size();
-  const int page_end = prefix + cache_.page_size();
-  if (page >= sequence.hashes().size() || !sequence.can_start_at(page_end)) return false;
-  return std::ranges::any_of(draft.readers, [&](const Entry* reader) {
+// Whether a running sequence is about to lengthen the hit, with a page or with a snapshot.
+bool Scheduler::is_being_computed(const Sequence& sequence, Hit hit, const Draft& draft) const {
+  const int page_size = options_.cache.page_size;
+  const auto will_reach = [&](const Entry* reader, int position) {
     const Sequence& other = reader->sequence;
-    return reader->state == State::kRunning && other.scheduled() < page_end && page < other.hashes().size() &&
-           other.hashes()[page] == sequence.hashes()[page];
+    const size_t page = position / page_size - 1;
+    return reader->state == State::kRunning && other.scheduled() < position && page < other.hashes().size() &&
+           page < sequence.hashes().size() && other.hashes()[page] == sequence.hashes()[page];
+  };
+  const bool wants_page = sequence.can_start_at(hit.branch + page_size);
+  const bool wants_snapshot = hit.branch > hit.prefix;
+  if (wants_snapshot && cache_.is_snapshot_coming(sequence.hashes()[hit.branch / page_size - 1])) return true;
+  return std::ranges::any_of(draft.readers, [&](const Entry* reader) {
+    return (wants_page && will_reach(reader, hit.branch + page_size)) ||
+           (wants_snapshot && will_reach(reader, hit.branch) &&
+            std::ranges::binary_search(reader->snapshots, hit.branch));
   });
 }
 
@@ -226,7 +256,7 @@ bool Scheduler::preempt_for(Entry& entry, int length) {
   do {
     // A sequence that holds a slot without running is about to give its pages back.
     const bool pages_are_coming = std::ssize(free_slots_) + running_count() < options_.slots;
-    if (pages_are_coming) return false;
+    if (pages_are_coming || cache_.store().holds_pages()) return false;
     Entry& victim = *running_.rbegin()->second;
     ++preemptions_;
     stop(victim, State::kWaiting);

@@ -15,7 +15,7 @@ namespace octavo {
 struct SchedulerOptions {
   CacheSpec cache;
   int slots = 0;
-  int step_tokens = 0;
+  int step_tokens = 0;  // At most the cache's longest span.
   int step_outputs = 0;
   int span_tokens = 0;          // The most that one sequence gets of a step; 0 for no limit.
   double attention_parity = 1;  // See Budget.
@@ -42,6 +42,7 @@ class Scheduler {
   int waiting_count() const { return static_cast<int>(waiting_.size()); }
   uint64_t preemptions() const { return preemptions_; }
   const PagePool& pages() const { return cache_.pool(); }
+  const PageStore::Traffic& host_traffic() const { return cache_.store().traffic(); }
   // Aborts the process if an idle scheduler has lost a page or a slot.
   void check_idle() const;
 
@@ -54,6 +55,7 @@ class Scheduler {
     State state = State::kWaiting;
     int slot = OCTAVO_NONE;
     Lease lease;
+    std::vector<int> snapshots;  // See plan_snapshots.
     int spans_in_flight = 0;
   };
   struct SpanInFlight {
@@ -78,10 +80,11 @@ class Scheduler {
   void admit_in_order(Draft& draft);
 
   double work_of_share(const Sequence& sequence, double share, const Budget& budget) const;
-  int span_end(const Sequence& sequence, int begin, const Budget& budget) const;
+  int span_end(const Entry& entry, int begin, const Budget& budget) const;
   void extend(Entry& entry, int end, Draft& draft);
   Admitted admit(Entry& entry, Draft& draft, const Budget* whole_within = nullptr);
-  bool is_being_computed(const Sequence& sequence, int prefix, const Draft& draft) const;
+  int take_snapshot(const Entry& entry, int end, Draft& draft);
+  bool is_being_computed(const Sequence& sequence, Hit hit, const Draft& draft) const;
   bool preempt_for(Entry& entry, int length);
   void stop(Entry& entry, State state);
   void release_if_done(Entry& entry);

@@ -24,7 +24,7 @@ int Sequence::wanted() const {
 
 bool Sequence::can_start_at(int position) const {
   // Logits are not cached, so any row that needs them must be computed.
-  return position <= first_output() && divided_by(position, job_.indivisible).begin == position;
+  return position <= first_output() && can_cut_at(position);
 }
 
 int Sequence::last_cut(int end, int outputs) const {
@@ -47,7 +47,7 @@ Admission Sequence::start(int slot, int prefix) {
   return admission;
 }
 
-OctavoSpan Sequence::advance(int slot, int end, Step& step) {
+OctavoSpan& Sequence::advance(int slot, int end, Step& step) {
   OCTAVO_CHECK(scheduled_ < end && end <= wanted());
   for (int position = scheduled_; position < end; ++position) {
     step.tokens.push_back(position < known_count() ? tokens_[position] : OCTAVO_NONE);

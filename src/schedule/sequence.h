@@ -29,6 +29,7 @@ class Sequence {
   bool is_streaming() const { return drawn_count() > 0; }
 
   std::span<const Digest> hashes() const { return hashes_.digests(); }
+  bool can_cut_at(int position) const { return divided_by(position, job_.indivisible).begin == position; }
   // Whether computing may begin at `position`, with all before it taken from the cache.
   bool can_start_at(int position) const;
   // The furthest that the next span may end, at or before `end`, with this many output rows.
@@ -39,7 +40,7 @@ class Sequence {
   // Starts over from a cached prefix. No step of this sequence may be in flight.
   Admission start(int slot, int prefix);
   // Adds the span that ends at `end` to the step.
-  OctavoSpan advance(int slot, int end, Step& step);
+  OctavoSpan& advance(int slot, int end, Step& step);
   // Takes the answers to the oldest span in flight.
   std::optional<Progress> absorb(std::span<ScoredToken> answers);
 

@@ -70,6 +70,8 @@ void write_state(Page& page, const Engine& engine) {
   page.gauge("kv_cache_usage_perc", "The share of the KV cache that is in use, from 0 to 1.",
              static_cast<double>(stats.pages_in_use) / stats.pages);
   page.counter("num_preemptions_total", "Times that a sequence gave up its pages.", stats.preemptions);
+  page.counter("kv_offload_pages_saved_total", "Pages that went to the host's memory.", stats.pages_saved);
+  page.counter("kv_offload_pages_loaded_total", "Pages that came back from it.", stats.pages_loaded);
   const EngineOptions& options = engine.options();
   page.family("cache_config_info", "gauge", "The KV cache's settings, as labels.")
       .sample(1, format(R"(,block_size="{}",cache_dtype="auto",enable_prefix_caching="{}",)"

@@ -32,6 +32,7 @@ struct Admission {
 struct Step {
   std::vector<Admission> admissions;
   std::vector<OctavoPageUpdate> page_updates;
+  std::vector<OctavoCopy> copies;
   std::vector<OctavoSpan> spans;
   std::vector<TokenId> tokens;
   std::vector<OctavoQuery> queries;

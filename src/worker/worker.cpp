@@ -17,13 +17,9 @@ void read_weight(void* program, int32_t weight, int32_t first_row, int32_t row_c
   static_cast<const Program*>(program)->weights[weight].read(first_row, row_count, static_cast<std::byte*>(out));
 }
 
-}  // namespace
-
-Worker::Worker(Device device, Program program, const OctavoLimits& limits)
-    : device_(std::move(device)),
-      limits_(limits),
-      vocab_size_(program.vocab_size()),
-      model_(nullptr, device_.table().unload) {
+// Calls `use` with the program as a back end sees it.
+template <typename Use>
+void with_description(Program& program, const OctavoLimits& limits, const Use& use) {
   const uint64_t arena_bytes = plan_arena(program, limits);
   std::vector<const OctavoOp*> ops;
   ops.reserve(program.ops.size());
@@ -31,10 +27,10 @@ Worker::Worker(Device device, Program program, const OctavoLimits& limits)
   std::vector<OctavoWeight> weights;
   weights.reserve(program.weights.size());
   for (const Weight& weight : program.weights) {
-    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns});
+    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, weight.packing});
   }
-  const OctavoProgram description = {
-      .size = sizeof description,
+  use(OctavoProgram{
+      .size = sizeof(OctavoProgram),
       .dtype = to_backend(program.dtype),
       .limits = limits,
       .op_count = count(ops),
@@ -49,10 +45,33 @@ Worker::Worker(Device device, Program program, const OctavoLimits& limits)
       .logits = program.logits,
       .read_weight = read_weight,
       .reader = &program,
-  };
-  OctavoModel* model = nullptr;
-  device_.call(&OctavoBackend::load, device_.handle(), &description, &model);
-  model_.reset(model);
+  });
+}
+
+}  // namespace
+
+OctavoFootprint measure(const Device& device, Program& program, const OctavoLimits& limits) {
+  OctavoFootprint footprint = {.size = sizeof footprint};
+  with_description(program, limits, [&](const OctavoProgram& description) {
+    device.call(&OctavoBackend::measure, device.handle(), &description, &footprint);
+  });
+  return footprint;
+}
+
+Worker::Worker(Device device, Program program, const OctavoLimits& limits)
+    : device_(std::move(device)),
+      limits_(limits),
+      vocab_size_(program.vocab_size()),
+      model_(nullptr, device_.table().unload) {
+  with_description(program, limits, [&](const OctavoProgram& description) {
+    OctavoModel* model = nullptr;
+    device_.call(&OctavoBackend::load, device_.handle(), &description, &model);
+    model_.reset(model);
+  });
+}
+
+void Worker::allocate_cache(const CacheSpec& cache) {
+  device_.call(&OctavoBackend::allocate_cache, model_.get(), cache.pages, cache.host_pages);
 }
 
 void Worker::forward(const Step& step) {
@@ -76,10 +95,12 @@ void Worker::forward(const Step& step) {
       .size = sizeof description,
       .admission_count = count(admissions),
       .page_update_count = count(step.page_updates),
+      .copy_count = count(step.copies),
       .span_count = count(step.spans),
       .token_count = count(step.tokens),
       .admissions = admissions.data(),
       .page_updates = step.page_updates.data(),
+      .copies = step.copies.data(),
       .spans = step.spans.data(),
       .tokens = step.tokens.data(),
   };

@@ -5,10 +5,14 @@
 #include <span>
 
 #include "program/program.h"
+#include "step/cache_spec.h"
 #include "step/step.h"
 #include "worker/device.h"
 
 namespace octavo {
+
+// What the program would need, without reading a weight. Throws DeviceError if the device cannot run it.
+OctavoFootprint measure(const Device& device, Program& program, const OctavoLimits& limits);
 
 // A program loaded on a device. It runs the steps that it is given, and decides nothing. Failures
 // throw DeviceError.
@@ -18,8 +22,7 @@ class Worker {
   Worker(Device device, Program program, const OctavoLimits& limits);
 
   const Device& device() const { return device_; }
-  uint64_t page_bytes() const { return device_.table().page_bytes(model_.get()); }
-  void allocate_cache(int pages) { device_.call(&OctavoBackend::allocate_cache, model_.get(), pages); }
+  void allocate_cache(const CacheSpec& cache);
 
   // These two start a step, without waiting for the device. `masks` is empty, or as OctavoQueries'.
   void forward(const Step& step);

@@ -25,14 +25,14 @@ std::vector<TokenId> counting(int count, TokenId from = 0) {
 
 Lease compute(KvCache& cache, const std::vector<Digest>& hashes) {
   const int length = static_cast<int>(hashes.size()) * kPageSize;
-  Lease lease = cache.open(hashes, 0, length).value();
+  Lease lease = cache.open(hashes, 0);
   EXPECT_TRUE(cache.reserve(lease, length));
   cache.publish(lease, hashes, length);
   return lease;
 }
 
 int longest_prefix(const KvCache& cache, const std::vector<Digest>& hashes) {
-  return cache.find_prefix(hashes, [](int) { return true; });
+  return cache.find_prefix(hashes, [](int) { return true; }).prefix;
 }
 
 TEST(PageHashes, CoverTheScopeAndEveryEarlierToken) {
@@ -58,9 +58,10 @@ TEST(PageHashes, ReachToTheEndOfAnIndivisibleSpan) {
 }
 
 TEST(KvCache, ReservesAllOrNothing) {
-  KvCache cache({kPageSize, 5, {CacheGroup::full_attention(), CacheGroup::sliding_window(8)}});
-  EXPECT_FALSE(cache.open({}, 0, 9));
-  Lease lease = cache.open({}, 0, 4).value();
+  KvCache cache({kPageSize, 5, {CacheGroup::full_attention(), CacheGroup::sliding_window(8)}, 0, 9});
+  EXPECT_FALSE(cache.has_room({}, 0, 9));
+  EXPECT_TRUE(cache.has_room({}, 0, 8));
+  Lease lease = cache.open({}, 0);
   EXPECT_TRUE(cache.reserve(lease, 4));
   EXPECT_FALSE(cache.reserve(lease, 9));
   EXPECT_EQ(cache.pool().free_count(), 3);
@@ -83,7 +84,7 @@ TEST(KvCache, SharesPagesUntilTheirLastUserIsDone) {
   KvCache cache({kPageSize, 3, {CacheGroup::full_attention()}});
   const auto hashes = hash_pages(counting(8));
   const Lease first = compute(cache, hashes);
-  const Lease second = cache.open(hashes, 8, 9).value();
+  const Lease second = cache.open(hashes, 8);
   EXPECT_EQ(second.tables[0].pages, first.tables[0].pages);
   cache.close(first);
   EXPECT_EQ(cache.pool().free_count(), 1);

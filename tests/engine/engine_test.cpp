@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "engine/deployment.h"
+#include "engine/memory_plan.h"
 #include "engine/stop_matcher.h"
 #include "support/errors.h"
 #include "support/scratch.h"
@@ -64,19 +64,35 @@ TEST(StopMatcher, HoldsBackOnlyWhatMayMatchAndPassesOverWhileUnarmed) {
   EXPECT_EQ(out, "END, ");
 }
 
-TEST(Deployment, GivesTheCacheWhatTheModelLeavesOfTheBudget) {
-  const OctavoLimits limits = {.slots = 1024, .positions = 131072, .page_size = 64};
-  const MemoryUse gpu = {.total = 80 * kGiB, .free_before = 79 * kGiB, .free_after = 63 * kGiB};
-  constexpr uint64_t kPageBytes = 8 << 20;
-  EXPECT_EQ(choose_cache_size({.gpu_memory_utilization = 0.5}, limits, 1, kPageBytes, gpu).pages, 23.25 * 128);
-  EXPECT_EQ(choose_cache_size({.kv_cache_memory_bytes = 20 * kGiB}, limits, 1, kPageBytes, gpu).pages, 20 * 128);
-  EXPECT_EQ(choose_cache_size({.num_gpu_blocks_override = 10}, limits, 1, kPageBytes, gpu).max_model_len, 640);
+MemoryPlan plan_for(const EngineOptions& options, CacheSpec cache = {.groups = {CacheGroup::full_attention()}}) {
+  cache.page_size = 64;
+  cache.longest_span = 8192;
+  return plan_memory(options, {.name = "a card", .total_bytes = 80 * kGiB, .free_bytes = 79 * kGiB},
+                     {.slots = 1024, .tokens = 8192, .positions = 131072, .page_size = 64},
+                     {.weight_bytes = 15 * kGiB, .workspace_bytes = kGiB, .page_bytes = 8 << 20}, cache);
+}
+
+TEST(MemoryPlan, GivesTheCacheWhatTheModelLeavesOfTheBudget) {
+  EXPECT_EQ(plan_for({.gpu_memory_utilization = 0.5}).cache.pages, 23.25 * 128);
+  EXPECT_EQ(plan_for({.kv_cache_memory_bytes = 20 * kGiB}).cache.pages, 20 * 128);
+  EXPECT_EQ(plan_for({.num_gpu_blocks_override = 10}).longest_context, 640);
+  EXPECT_FALSE(plan_for({.num_gpu_blocks_override = 10}).refusal);
+}
+
+TEST(MemoryPlan, CountsAWindowAndAStateAsWhatTheyHold) {
+  const CacheSpec cache = {.groups = {CacheGroup::full_attention(), CacheGroup::sliding_window(1024)},
+                           .state_pages = 10};
+  EXPECT_EQ(plan_for({.num_gpu_blocks_override = 1000}, cache).longest_context, (1000 - 20 - 145) * 64);
+}
+
+TEST(MemoryPlan, ItsRemediesWork) {
   EXPECT_TRUE(throws<InvalidArgument>(
-      [&] { choose_cache_size({.max_model_len = 131072, .gpu_memory_utilization = 0.3}, limits, 1, kPageBytes, gpu); },
-      "lower --max-model-len or raise --gpu-memory-utilization"));
-  EXPECT_TRUE(throws<InvalidArgument>(
-      [&] { choose_cache_size({.kv_cache_memory_bytes = 70 * kGiB}, limits, 1, kPageBytes, gpu); },
-      "only 63.00 GiB free"));
+      [&] { plan_for({.max_model_len = 131072, .gpu_memory_utilization = 0.25}).require_fit(); },
+      "lower --max-model-len to 26624 or raise --gpu-memory-utilization to 0.41"));
+  EXPECT_FALSE(plan_for({.max_model_len = 131072, .gpu_memory_utilization = 0.41}).refusal);
+  EXPECT_TRUE(plan_for({.max_model_len = 131072, .gpu_memory_utilization = 0.40}).refusal);
+  EXPECT_TRUE(throws<InvalidArgument>([&] { plan_for({.kv_cache_memory_bytes = 70 * kGiB}).require_fit(); },
+                                      "no room for a cache of 70.00 GiB: lower --kv-cache-memory-bytes"));
 }
 
 class TinyEngine : public testing::Test {

@@ -48,8 +48,14 @@ class StubModel {
     }
   }
 
-  static uint64_t page_bytes() { return 1 << 16; }
-  static void allocate_cache(int32_t /*pages*/) {}
+  static OctavoFootprint measure(StubDevice& /*device*/, const OctavoProgram& program) {
+    uint64_t token_bytes = 0;
+    for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
+      token_bytes = std::max(token_bytes, uint64_t{4} * group.layers * group.kv_heads * group.head_dim);
+    }
+    return {.size = sizeof(OctavoFootprint), .page_bytes = token_bytes * program.limits.page_size};
+  }
+  static void allocate_cache(int32_t /*pages*/, int32_t /*host_pages*/) {}
 
   void forward(const OctavoStep& step) {
     if (std::ranges::count(std::span(step.tokens, step.token_count), kFatalToken) > 0) {

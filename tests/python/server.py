@@ -78,6 +78,14 @@ class Server:
         assert all(event.startswith("data: ") for event in events)
         return [parse(event.removeprefix("data: ")) for event in events]
 
+    @contextlib.contextmanager
+    def open_stream(self, path, body):
+        """The response, to be read as it comes. Leaving hangs up."""
+        with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=TIMEOUT)) as connection:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            with connection.getresponse() as response:
+                yield response
+
     def metrics(self):
         """Values by name, such as "vllm:num_requests_running"."""
         samples = re.findall(r"^([\w:]+)\{.*\} (\S+)$", self.request("GET", "/metrics"), re.MULTILINE)

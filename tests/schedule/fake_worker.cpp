@@ -35,7 +35,8 @@ TokenId draw(uint64_t row_hash, const SamplingRules& rules, std::span<const Toke
 
 }  // namespace
 
-Outcome run_alone(const Job& job, const std::vector<CacheGroup>& groups) {
+Outcome run_alone(const Job& job, const CacheSpec& cache) {
+  const std::vector<CacheGroup>& groups = cache.groups;
   Outcome outcome;
   std::vector<TokenId> tokens = job.prompt;
   std::vector<uint64_t> rows;
@@ -46,6 +47,7 @@ Outcome run_alone(const Job& job, const std::vector<CacheGroup>& groups) {
         hash = mix(hash, rows[earlier] + group);
       }
     }
+    for (int piece = 0; position > 0 && piece < cache.state_pages; ++piece) hash = mix(hash, rows.back() - piece);
     rows.push_back(hash);
     if (position + 1 < std::ssize(job.prompt)) {
       if (job.prompt_logprobs == OCTAVO_NONE) continue;
@@ -61,15 +63,22 @@ Outcome run_alone(const Job& job, const std::vector<CacheGroup>& groups) {
 }
 
 FakeWorker::FakeWorker(const SchedulerOptions& options)
-    : options_(options), cells_(options.cache.pages * options.cache.page_size), slots_(options.slots) {}
+    : options_(options),
+      cells_(options.cache.pages * options.cache.page_size),
+      host_cells_(options.cache.host_pages * options.cache.page_size),
+      slots_(options.slots) {}
 
 StepResult FakeWorker::run(const Step& step) {
   ++step_number_;
   check_limits(step);
   for (const Admission& admission : step.admissions) slots_.at(admission.slot) = {admission, admission.length};
   for (const OctavoPageUpdate& update : step.page_updates) {
-    EXPECT_TRUE(slots_.at(update.slot).pages.try_emplace({update.group, update.index}, update.page).second);
+    const bool is_new = slots_.at(update.slot).pages.insert_or_assign({update.group, update.index}, update.page).second;
+    EXPECT_TRUE(is_new ||
+                (update.group == std::ssize(options_.cache.groups) && update.index >= options_.cache.state_pages));
   }
+  moving_.clear();
+  for (const OctavoCopy& copy : step.copies) copy_page(copy);
 
   StepResult result;
   std::span<const TokenId> remaining = step.tokens;
@@ -104,13 +113,37 @@ void FakeWorker::check_limits(const Step& step) const {
   std::set<int> slots;
   for (const OctavoSpan& span : step.spans) {
     EXPECT_GT(span.token_count, 0);
+    EXPECT_LE(span.snapshot_after, span.token_count);
     EXPECT_TRUE(slots.insert(span.slot).second);
   }
+  EXPECT_TRUE(std::ranges::is_sorted(step.copies, {}, &OctavoCopy::kind));
+  std::set<std::pair<int, PageId>> written;
+  for (const OctavoCopy& copy : step.copies) EXPECT_TRUE(written.emplace(copy.kind, copy.to).second);
+  for (const OctavoCopy& copy : step.copies) {
+    EXPECT_FALSE(copy.kind == OCTAVO_CLONE && written.contains({copy.kind, copy.from}));
+  }
+}
+
+void FakeWorker::copy_page(const OctavoCopy& copy) {
+  const int page_size = options_.cache.page_size;
+  const bool saves = copy.kind == OCTAVO_SAVE || copy.kind == OCTAVO_SAVE_BESIDE;
+  const bool loads = copy.kind == OCTAVO_LOAD || copy.kind == OCTAVO_LOAD_BESIDE;
+  for (int i = 0; i < page_size; ++i) {
+    (saves ? host_cells_ : cells_).at(copy.to * page_size + i) =
+        (loads ? host_cells_ : cells_).at(copy.from * page_size + i);
+  }
+  if (copy.kind >= OCTAVO_SAVE_BESIDE) moving_.insert(saves ? copy.from : copy.to);
 }
 
 FakeWorker::Cell& FakeWorker::cell(int slot, int group, int position) {
   const int page_size = options_.cache.page_size;
-  return cells_.at(slots_[slot].pages.at({group, position / page_size}) * page_size + position % page_size);
+  const PageId page = slots_[slot].pages.at({group, position / page_size});
+  if (moving_.contains(page)) ADD_FAILURE() << "a span touches a page that is being copied";
+  return cells_.at(page * page_size + position % page_size);
+}
+
+FakeWorker::Cell& FakeWorker::state_cell(int slot, int entry) {
+  return cell(slot, static_cast<int>(options_.cache.groups.size()), entry * options_.cache.page_size);
 }
 
 uint64_t FakeWorker::compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row) {
@@ -126,6 +159,12 @@ uint64_t FakeWorker::compute_row(const OctavoSpan& span, std::span<const TokenId
     }
   }
   EXPECT_FALSE(read_too_soon);
+  const int pieces = options_.cache.state_pages;
+  for (int piece = 0; position > 0 && piece < pieces; ++piece) hash = mix(hash, state_cell(span.slot, piece).value);
+  for (int piece = 0; piece < pieces; ++piece) {
+    state_cell(span.slot, piece) = {hash - piece};
+    if (row + 1 == span.snapshot_after) state_cell(span.slot, pieces + piece) = {hash - piece};
+  }
   for (int group = 0; group < std::ssize(groups); ++group) {
     cell(span.slot, group, position) = {hash + group, step_number_ + (span.token_count == 1 ? 1 : 0), span.slot};
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "schedule/scheduler.h"
@@ -23,7 +24,7 @@ struct Outcome {
 };
 
 // What a job gives with no cache and no neighbours.
-Outcome run_alone(const Job& job, const std::vector<CacheGroup>& groups);
+Outcome run_alone(const Job& job, const CacheSpec& cache);
 
 class FakeWorker {
  public:
@@ -46,11 +47,15 @@ class FakeWorker {
   };
 
   void check_limits(const Step& step) const;
+  void copy_page(const OctavoCopy& copy);
   Cell& cell(int slot, int group, int position);
+  Cell& state_cell(int slot, int entry);
   uint64_t compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row);
 
   SchedulerOptions options_;
   std::vector<Cell> cells_;
+  std::vector<Cell> host_cells_;
+  std::set<PageId> moving_;  // Pages that are copied beside this step.
   std::vector<Slot> slots_;
   int step_number_ = 0;
 };

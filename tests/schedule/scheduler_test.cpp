@@ -66,7 +66,7 @@ class Rig {
 };
 
 SchedulerOptions roomy() {
-  return {.cache = {4, 2000, {CacheGroup::full_attention()}},
+  return {.cache = {.page_size = 4, .pages = 2000, .groups = {CacheGroup::full_attention()}, .longest_span = 64},
           .slots = 16,
           .step_tokens = 64,
           .step_outputs = 16,
@@ -94,22 +94,27 @@ class RandomWorkload {
 
   SchedulerOptions options() {
     std::vector groups = {CacheGroup::full_attention(), CacheGroup::sliding_window(between(1, 12)),
-                          CacheGroup::recurrent()};
+                          CacheGroup::sliding_window(between(1, 30))};
     std::ranges::shuffle(groups, random_);
     groups.resize(between(1, 3));
-    const int page_size = between(1, 8);
-    const int least_pages = ((kLongestPrompt + kMostTokens) / page_size + 1) * static_cast<int>(groups.size());
     const int least_rows = has_images_ ? kLongestImage : 1;
-    return {.cache = {page_size, least_pages * (one_in(2) ? 1 : between(2, 8)), groups},
+    CacheSpec cache = {.page_size = between(1, 8),
+                       .groups = groups,
+                       .state_pages = one_in(2) ? 0 : between(1, 5),
+                       .longest_span = between(least_rows, 48),
+                       .host_pages = one_in(2) ? 0 : between(1, 300),
+                       .pages_beside_step = between(1, 10)};
+    cache.pages = static_cast<int>(cache.least_pages(kLongestPrompt + kMostTokens)) * (one_in(2) ? 1 : between(2, 8));
+    return {.cache = cache,
             .slots = between(1, 10),
-            .step_tokens = between(least_rows, 48),
+            .step_tokens = cache.longest_span,
             .step_outputs = between(least_rows, 12),
             .span_tokens = one_in(3) ? between(1, 10) : 0,
             .attention_parity = one_in(2) ? 1e9 : between(1, 50)};
   }
 
   // Often it begins as an earlier sequence did, through that one's output.
-  Job job(SequenceId id, const std::vector<CacheGroup>& groups) {
+  Job job(SequenceId id, const CacheSpec& cache) {
     Job job = {.id = id, .priority = one_in(4) ? between(-1, 1) : 0, .max_tokens = between(1, kMostTokens)};
     if (!texts_.empty() && !one_in(4)) job.prompt = texts_[between(0, static_cast<int>(texts_.size()) - 1)];
     job.prompt.resize(std::min<size_t>(job.prompt.size(), between(0, kLongestPrompt)));
@@ -124,7 +129,7 @@ class RandomWorkload {
     if (one_in(2)) job.logprobs = 1;
     if (one_in(5)) job.prompt_logprobs = 2;
 
-    expected[id] = run_alone(job, groups);
+    expected[id] = run_alone(job, cache);
     texts_.push_back(job.prompt);
     for (const ScoredToken& token : expected[id].tokens) texts_.back().push_back(token.token);
     return job;
@@ -165,6 +170,7 @@ void expect_same(const Outcome& got, Outcome expected, bool was_aborted) {
 TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
   uint64_t preemptions = 0;
   int cached_tokens = 0;
+  std::map<OctavoCopyKind, int> copies;
   for (unsigned seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     RandomWorkload workload(seed);
@@ -172,7 +178,7 @@ TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
     Rig rig(options, workload.between(1, 3));
     std::set<SequenceId> aborted;
     for (int id = 0; id < 30; ++id) {
-      rig.scheduler.add(workload.job(id, options.cache.groups));
+      rig.scheduler.add(workload.job(id, options.cache));
       if (workload.one_in(6)) rig.scheduler.abort(*aborted.insert(workload.between(0, id)).first);
       for (int steps = workload.one_in(3) ? workload.between(1, 20) : 0; steps > 0; --steps) rig.step();
     }
@@ -183,10 +189,14 @@ TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
       cached_tokens += rig.outcomes[id].cached_tokens;
     }
     preemptions += rig.scheduler.preemptions();
+    for (const Step& step : rig.steps) {
+      for (const OctavoCopy& copy : step.copies) ++copies[copy.kind];
+    }
   }
   // The workloads must reach the paths that matter.
   EXPECT_GT(preemptions, 400);
   EXPECT_GT(cached_tokens, 10000);
+  EXPECT_EQ(std::ranges::count_if(copies, [](const auto& kind) { return kind.second > 100; }), 5);
 }
 
 TEST(Scheduler, RunsAheadWithTokensThatStayOnTheDevice) {
@@ -233,6 +243,86 @@ TEST(Scheduler, ComputesAPrefixOnceForJobsThatArriveTogether) {
     rig.drain();
     EXPECT_EQ(rig.computed_tokens(), 200 + 10);
   }
+}
+
+TEST(Scheduler, ManyPromptsShareAPrefixWhateverTheLayers) {
+  for (const int step_tokens : {256, 8192}) {
+    for (const int state_pages : {0, 40}) {
+      Rig rig({.cache = {16, 20000, {CacheGroup::full_attention(), CacheGroup::sliding_window(128)}, state_pages, 8192},
+               .slots = 64,
+               .step_tokens = step_tokens,
+               .step_outputs = 64,
+               .attention_parity = 1e9});
+      for (int id = 0; id < 289; ++id) {
+        Job job = make_job(id, 546 + 20 + id % 30, 2);
+        for (int digit = 0; digit < 9; ++digit) job.prompt[546 + digit] = id >> digit & 1;
+        rig.scheduler.add(job);
+      }
+      rig.drain();
+      for (int id = state_pages > 0 ? 2 : 1; id < 289; ++id) EXPECT_GE(rig.outcomes[id].cached_tokens, 544) << id;
+    }
+  }
+}
+
+TEST(Scheduler, ARecurrentModelResumesAtAPromptsEndAndAtIntervals) {
+  SchedulerOptions options = roomy();
+  options.cache.state_pages = 8;
+  Rig rig(options);
+  const auto cached_tokens_of = [&](const Job& job) {
+    rig.scheduler.add(job);
+    rig.drain();
+    EXPECT_EQ(rig.outcomes[job.id].tokens, run_alone(job, options.cache).tokens);
+    return rig.outcomes[job.id].cached_tokens;
+  };
+  EXPECT_EQ(cached_tokens_of(make_job(0, 202, 3)), 0);
+  EXPECT_EQ(cached_tokens_of(make_job(1, 230, 3)), 200);
+  EXPECT_EQ(cached_tokens_of(make_job(2, 150, 3)), 128);
+  EXPECT_EQ(cached_tokens_of(make_job(3, 150, 3)), 148);
+}
+
+TEST(Scheduler, AWindowServesAPromptWhosePagesWouldNeverFitAtOnce) {
+  SchedulerOptions options = roomy();
+  options.cache.groups = {CacheGroup::sliding_window(32)};
+  options.cache.pages = static_cast<int>(options.cache.least_pages(1000));
+  EXPECT_EQ(options.cache.pages, 25);
+  Rig rig(options);
+  rig.scheduler.add(make_job(0, 990, 10));
+  rig.drain();
+  EXPECT_EQ(rig.outcomes[0].tokens, run_alone(make_job(0, 990, 10), options.cache).tokens);
+  EXPECT_EQ(rig.scheduler.preemptions(), 0);
+}
+
+TEST(Scheduler, AnEvictedPrefixReturnsFromTheHostBesideOthersSteps) {
+  SchedulerOptions options = roomy();
+  options.cache.pages = 150;
+  options.cache.host_pages = 1000;
+  options.cache.pages_beside_step = 10;
+  Rig rig(options);
+  for (int id = 0; id < 3; ++id) {
+    rig.scheduler.add(make_job(id, 401, 1, id));
+    rig.drain();
+  }
+  rig.scheduler.add(make_job(3, 2, 100, 3));
+  rig.step();
+  rig.scheduler.add(make_job(4, 401, 1, 0));
+  rig.drain();
+  EXPECT_EQ(rig.outcomes[4].cached_tokens, 400);
+  EXPECT_EQ(rig.finish_order.back(), 3);
+  EXPECT_EQ(rig.scheduler.host_traffic().loaded, 100);
+  for (const Step& step : rig.steps) {
+    for (const OctavoCopy& copy : step.copies) EXPECT_GE(copy.kind, OCTAVO_SAVE_BESIDE);
+  }
+}
+
+TEST(Scheduler, APreemptedSequenceResumesFromTheHost) {
+  SchedulerOptions options = roomy();
+  options.cache.pages = 60;
+  options.cache.host_pages = 1000;
+  Rig rig(options);
+  for (int id = 0; id < 2; ++id) rig.scheduler.add(make_job(id, 100, 130, id));
+  rig.drain();
+  EXPECT_GT(rig.scheduler.preemptions(), 0);
+  EXPECT_LE(rig.computed_tokens(), 2 * 230 + 4 * rig.scheduler.preemptions());
 }
 
 TEST(Scheduler, AnswersAShortPromptWithinThreeStepsWhileLongOnesAreRead) {

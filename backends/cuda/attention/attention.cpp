@@ -106,11 +106,7 @@ struct Attention::State {
   OctavoDType dtype;
   int page_size;
   std::vector<OctavoCacheGroup> groups;
-  // Layers are stored apart, so that one kernel touches few of the device's own pages. Any page can serve any group.
-  int layers = 0;
-  size_t page_stride = 0;
-  size_t layer_stride = 0;
-  DeviceBuffer<std::byte> cache;
+  CacheLayout cache;
 
   std::map<std::pair<int, int>, Workload> workloads;  // By heads and KV heads.
   DeviceBuffer<float> partial_results, prefill_folds;
@@ -128,8 +124,8 @@ struct Attention::State {
             .rows = batch.rows,
             .page_tables = batch.page_tables + static_cast<size_t>(place.group) * batch.slots * batch.pages_per_slot,
             .pages_per_slot = batch.pages_per_slot,
-            .pages = cache.get() + place.layer * layer_stride,
-            .page_stride = page_stride,
+            .pages = cache.cell(place.layer, 0),
+            .page_stride = cache.shape.cell_bytes,
             .by_group = Divisor(heads / group.kv_heads),
             .by_kv_heads = Divisor(group.kv_heads),
             .by_page_blocks = Divisor(page_size / kBlockKeys)};
@@ -156,20 +152,27 @@ struct Attention::State {
   }
 };
 
-Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
+PageShape Attention::page_shape(const OctavoProgram& program) {
   check_support(program);
+  PageShape shape;
+  for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
+    const size_t blocks = size_t{2} * group.kv_heads * (program.limits.page_size / kBlockKeys);
+    shape.planes = std::max(shape.planes, group.layers);
+    shape.cell_bytes = std::max(shape.cell_bytes, blocks * block_bytes(padded_width(group.head_dim)));
+  }
+  return shape;
+}
+
+uint64_t Attention::workspace_bytes() { return kPartialBytes; }
+
+Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
   State& state = *state_;
   state.dtype = program.dtype;
   state.page_size = program.limits.page_size;
   state.groups.assign(program.cache_groups, program.cache_groups + program.cache_group_count);
   state.inherits.resize(program.limits.slots);
   int width = 0;
-  for (const OctavoCacheGroup& group : state.groups) {
-    const size_t blocks = size_t{2} * group.kv_heads * (state.page_size / kBlockKeys);
-    state.layers = std::max(state.layers, group.layers);
-    state.page_stride = std::max(state.page_stride, blocks * block_bytes(padded_width(group.head_dim)));
-    width = std::max(width, padded_width(group.head_dim));
-  }
+  for (const OctavoCacheGroup& group : state.groups) width = std::max(width, padded_width(group.head_dim));
 
   const int64_t room = kPartialBytes / (partial_floats(width) * int64_t{sizeof(float)});
   size_t partials = 0;
@@ -191,12 +194,7 @@ Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std:
 
 Attention::~Attention() = default;
 
-uint64_t Attention::page_bytes() const { return state_->layers * state_->page_stride; }
-
-void Attention::allocate_cache(int pages) {
-  state_->layer_stride = pages * state_->page_stride;
-  state_->cache = allocate<std::byte>(pages * page_bytes());
-}
+void Attention::use_cache(const CacheLayout& cache) { state_->cache = cache; }
 
 AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
   const std::span spans(step.spans, step.span_count);

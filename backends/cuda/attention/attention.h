@@ -1,4 +1,4 @@
-// The KV cache and the two ops that use it.
+// The two ops that use the KV cache.
 
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "cuda/batch.h"
+#include "cuda/cache/layout.h"
 #include "cuda/support/queue.h"
 
 namespace octavo::cuda {
@@ -51,13 +52,15 @@ class Attention {
   // Kernels copy 16 tokens at a time, so larger pages are no faster; they only waste memory and shorten prefix hits.
   static constexpr int kDefaultPageSize = 16;
 
-  // Takes the workspace. Throws OCTAVO_UNSUPPORTED, naming the shape or page size that it cannot run. The Hopper
-  // kernels are used if `gpu.is_hopper()`.
+  // Throws OCTAVO_UNSUPPORTED, naming the shape or page size that it cannot run.
+  static PageShape page_shape(const OctavoProgram& program);
+  static uint64_t workspace_bytes();
+
+  // Takes the workspace. The Hopper kernels are used if `gpu.is_hopper()`.
   Attention(const OctavoProgram& program, const Gpu& gpu);
   ~Attention();
 
-  uint64_t page_bytes() const;
-  void allocate_cache(int pages);
+  void use_cache(const CacheLayout& cache);
 
   // Once for each step, before its launches and outside any capture. It may queue a copy of the step's work lists,
   // and does not wait. At most one earlier step may be in flight.

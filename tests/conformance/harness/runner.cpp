@@ -42,8 +42,7 @@ Runner::Runner(const Device& device, const Program& program, int capacity)
   OctavoModel* model = nullptr;
   call("load", api_.load, device.handle(), &view, &model);
   model_.reset(model);
-  if (api_.page_bytes(model) == 0) throw Error("page_bytes returned 0");
-  call("allocate_cache", api_.allocate_cache, model, count_of(free_pages_));
+  call("allocate_cache", api_.allocate_cache, model, count_of(free_pages_), 0);
 }
 
 Sequence& Runner::admit(Tokens tokens, Settings settings, int length) {

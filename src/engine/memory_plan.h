@@ -1,0 +1,43 @@
+// How a device's memory is shared between a model and its cache, and what then fits.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "engine/options.h"
+#include "program/program.h"
+#include "step/cache_spec.h"
+
+namespace octavo {
+
+struct MemoryPlan {
+  OctavoDeviceInfo device;  // Before loading.
+  OctavoLimits limits;
+  OctavoFootprint footprint;
+  CacheSpec cache;
+  int longest_context = 0;  // That the cache can hold, up to limits.positions.
+  // If the model cannot be served: why, and which flag to change.
+  std::optional<InvalidArgument> refusal;
+
+  void require_fit() const {
+    if (refusal) throw InvalidArgument(*refusal);
+  }
+};
+
+// The cache, but for its number of pages.
+CacheSpec describe_cache(const EngineOptions& options, const Program& program, const OctavoLimits& limits,
+                         const OctavoFootprint& footprint);
+
+// Gives the cache what the footprint leaves. A context that the user left open may be shortened.
+MemoryPlan plan_memory(const EngineOptions& options, const OctavoDeviceInfo& device, const OctavoLimits& limits,
+                       const OctavoFootprint& footprint, CacheSpec cache);
+
+// A table, for people.
+std::string explain(const MemoryPlan& plan);
+
+}  // namespace octavo
