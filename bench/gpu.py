@@ -23,8 +23,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import chart
+from limits import Work
 from octavo_process import Octavo, Server
-from shapes import LLAMA_8B, QWEN3_06B, weight_bytes, write_config, write_weights
+from shapes import (
+    GPT_OSS_20B,
+    LLAMA_8B,
+    QWEN3_06B,
+    QWEN3_30B_A3B,
+    QWEN35_27B,
+    weight_bytes,
+    write_config,
+    write_weights,
+)
 
 HERE = Path(__file__).resolve().parent
 GPU_MEMORY_UTILIZATION = 0.92
@@ -58,10 +68,14 @@ def time_steps(setup: Setup, model: Path, cases: list[tuple[int, int, int]], **o
     return results if isinstance(results, list) else [results]
 
 
+def ceilings(file: Path, *flags: str) -> Any:
+    """In a process of its own, so that PyTorch gives the card's memory back."""
+    subprocess.run([sys.executable, HERE / "gpu_ceilings.py", "--output-json", file, *flags], check=True)
+    return json.loads(file.read_text())
+
+
 def steps(setup: Setup) -> Iterator[Row]:
-    floor_file = setup.output / "floor.json"
-    subprocess.run([sys.executable, HERE / "gpu_ceilings.py", "--output-json", floor_file], check=True)
-    floors = json.loads(floor_file.read_text())
+    floors = ceilings(setup.output / "floor.json")
 
     def row(label: str, seconds: float, note: str = "") -> Row:
         ratio = seconds * 1e3 / floors[label]
@@ -82,6 +96,25 @@ def steps(setup: Setup) -> Iterator[Row]:
     yield row("prefill 32768", long["time_to_first_token"])
     [small] = time_steps(setup, setup.qwen, [(1, 128, 256)])
     yield Row("Qwen3-0.6B, decode batch 1 context 256", f"{small['decode_step'] * 1e3:.3f} ms")
+
+
+def families(setup: Setup) -> Iterator[Row]:
+    peaks = ceilings(setup.output / "peaks.json", "--peaks")
+    yield Row("The card's peaks", f"{peaks['bandwidth'] / 1e9:,.0f} GB/s", f"{peaks['arithmetic'] / 1e12:.0f} TFLOP/s")
+
+    def row(label: str, seconds: float, moved: float, flops: float) -> Row:
+        memory, arithmetic = moved / peaks["bandwidth"] * 1e3, flops / peaks["arithmetic"] * 1e3
+        return Row(label, f"{seconds * 1e3:.2f} ms", f"memory {memory:.2f} ms, arithmetic {arithmetic:.2f} ms")
+
+    for name, config in (("gpt-oss-20b", GPT_OSS_20B), ("Qwen3-30B-A3B", QWEN3_30B_A3B), ("Qwen3.5-27B", QWEN35_27B)):
+        model, work = write_config(config, setup.llama.with_name(name)), Work(config)
+        cases = [(1, 224, 64), (64, 208, 96), (1, 8192, 1)]
+        *decodes, prefill = time_steps(setup, model, cases, num_iters=2, max_model_len=16384)
+        for batch, result in zip((1, 64), decodes, strict=True):
+            limits = work.bytes_moved(batch, batch, 256), work.flops(batch, batch, 256)
+            yield row(f"{name}, decode batch {batch} context 256", result["decode_step"], *limits)
+        limits = work.bytes_moved(1, 8192, 8192), work.flops(1, 8192, 4096)
+        yield row(f"{name}, prefill 8192", prefill["time_to_first_token"], *limits)
 
 
 @contextmanager
@@ -122,22 +155,46 @@ def serving(setup: Setup) -> Iterator[Row]:
         yield Row("HTTP, 8 streams, 20,000 in, 2,000 out", f"{rate:,.0f} output tokens/s")
 
 
+def prompt(length: int) -> list[int]:
+    return random.choices(range(LLAMA_8B["vocab_size"]), k=length)
+
+
+def first_token(server: Server, tokens: list[int]) -> float:
+    start = time.perf_counter()
+    return next(server.token_times(tokens, 1)) - start
+
+
+def longest_wait(server: Server, enough: threading.Event) -> float:
+    """Between the tokens of one stream."""
+    times = itertools.takewhile(lambda _: not enough.is_set(), server.token_times(prompt(256), 10000))
+    return max(later - earlier for earlier, later in itertools.pairwise(times))
+
+
+def offloading(setup: Setup) -> Iterator[Row]:
+    # The cache holds one of these prompts and a little more, so each pushes the other out.
+    first, second = prompt(32768), prompt(32768)
+    options = {"max_model_len": 33000, "num_gpu_blocks_override": 2100, "kv_offloading_size": 12}
+    with setup.octavo.serve(setup.llama, load_format="dummy", **options) as server, ThreadPoolExecutor(1) as pool:
+        first_token(server, first)
+        computed = first_token(server, second)
+        loaded = statistics.median(first_token(server, tokens) for tokens in (first, second, first))
+        beside = f"{computed / loaded:.1f} times as soon as the {computed * 1e3:,.0f} ms of computing it"
+        yield Row("First token of 32,768 that are on the host", f"{loaded * 1e3:.0f} ms", beside)
+
+        done = threading.Event()
+        wait = pool.submit(longest_wait, server, done)
+        time.sleep(0.1)
+        loaded = first_token(server, second)
+        done.set()
+        yield Row(
+            "The same beside a stream", f"{loaded * 1e3:.0f} ms", f"It waits at most {wait.result() * 1e3:.0f} ms"
+        )
+
+
 def fairness(setup: Setup) -> Iterator[Row]:
-    def prompt(length: int) -> list[int]:
-        return random.choices(range(LLAMA_8B["vocab_size"]), k=length)
-
     long_prompt_read = threading.Event()
-
-    def longest_wait(server: Server) -> float:
-        times = itertools.takewhile(lambda _: not long_prompt_read.is_set(), server.token_times(prompt(256), 10000))
-        return max(later - earlier for earlier, later in itertools.pairwise(times))
-
-    def first_token(server: Server, tokens: list[int]) -> float:
-        start = time.perf_counter()
-        return next(server.token_times(tokens, 1)) - start
-
     with setup.octavo.serve(setup.llama, load_format="dummy") as server, ThreadPoolExecutor(9) as pool:
-        waits = [pool.submit(longest_wait, server) for _ in range(8)]
+        waits = [pool.submit(longest_wait, server, long_prompt_read) for _ in range(8)]
         time.sleep(1)
         long = pool.submit(first_token, server, prompt(100_000))
         short = []
@@ -178,7 +235,7 @@ def curve(setup: Setup) -> Iterator[Row]:
         yield Row(work, f"{point.tokens_per_second:,.0f} output tokens/s", f"{point.ms_per_token:.2f} ms a token")
 
 
-SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [steps, serving, fairness, startup, curve]
+SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [steps, families, serving, offloading, fairness, startup, curve]
 
 
 def main() -> None:

@@ -63,12 +63,19 @@ def attention_ms(batch: int, queries: int, context: int, layers: int) -> dict[st
     return result
 
 
+def measure_peaks() -> dict[str, float]:
+    """Bytes read in a second, and BF16 operations in a second of one large matrix product."""
+    block, square = torch.randn(2**30, device="cuda"), random(8192, 8192)
+    return {
+        "bandwidth": block.nbytes / median_ms(block.sum) * 1e3,
+        "arithmetic": 2 * 8192**3 / median_ms(lambda: F.linear(square, square)) * 1e3,
+    }
+
+
 def measure_floors() -> dict[str, float]:
     """Milliseconds, by the step's label."""
     print(torch.cuda.get_device_name())
-    block = torch.randn(2**30, device="cuda")
-    bandwidth = block.nbytes / median_ms(block.sum) / 1e6
-    del block
+    bandwidth = measure_peaks()["bandwidth"] / 1e9
     weights = [random(*shape) * 0.02 for _ in range(LAYERS) for shape in PROJECTIONS]
     head = random(VOCAB, HIDDEN) * 0.02
     weight_bytes = sum(w.nbytes for w in weights) + head.nbytes
@@ -107,10 +114,11 @@ def measure_floors() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output-json", type=Path)
-    output = parser.parse_args().output_json
-    floors = measure_floors()
-    if output:
-        output.write_text(json.dumps(floors))
+    parser.add_argument("--peaks", action="store_true", help="only the card's bandwidth and arithmetic rate")
+    args = parser.parse_args()
+    figures = measure_peaks() if args.peaks else measure_floors()
+    if args.output_json:
+        args.output_json.write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":

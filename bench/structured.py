@@ -70,12 +70,12 @@ def measure(server: Server, batch: int, output_len: int, rounds: int) -> None:
     quote = post(server, "/tokenize", {"prompt": '"', "add_special_tokens": False})["tokens"][-1]
     plain = {"logit_bias": {quote: math.log(LLAMA_8B["vocab_size"] / STRING_TOKENS)}}
     cases: dict[str, dict[str, Any]] = {"plain": plain, "schema": {**plain, "structured_outputs": {"json": SCHEMA}}}
-    run(server, batch, 4, -1, **plain)
-    first, cached = (run(server, 1, 1, -2, **cases["schema"])[0] for _ in range(2))
+    run(server, batch, 4, 0, **plain)
+    first, cached = (run(server, 1, 1, 1, **cases["schema"])[0] for _ in range(2))
     print(f"First token with the schema: {first * 1e3:.0f} ms with compiling, {cached * 1e3:.0f} ms once cached")
     rates: dict[str, list[float]] = {name: [] for name in cases}
     sample = ""
-    for seed, name in enumerate(list(cases) * rounds):
+    for seed, name in enumerate(list(cases) * rounds, start=2):
         seconds, sample = run(server, batch, output_len, seed, **cases[name])
         rates[name].append(batch * output_len / seconds)
     print(f"An output begins {sample[:300]!a}")
