@@ -77,9 +77,8 @@ void Forward::add_single(const OctavoOp& op) {
   };
   switch (op.kind) {
     case OCTAVO_OP_EMBED:
-      return add(op.embed.out, [table = weights_[op.embed.table], tokens = arrays.tokens](auto& queue, auto& out) {
-        embed(queue, out, table, tokens);
-      });
+      return add(op.embed.out, [table = weights_[op.embed.table], tokens = arrays.tokens, scale = op.embed.scale](
+                                   auto& queue, auto& out) { embed(queue, out, table, tokens, scale); });
     case OCTAVO_OP_ADD_POSITIONS:
       return add(op.add_positions.out,
                  [in, table = weights_[op.add_positions.table], offset = op.add_positions.offset, rows = arrays.rows](
@@ -91,13 +90,17 @@ void Forward::add_single(const OctavoOp& op) {
                                      .weight = weights_[op.norm.weight],
                                      .bias = weights_[op.norm.bias],
                                      .kind = op.norm.kind,
-                                     .epsilon = op.norm.epsilon};
+                                     .epsilon = op.norm.epsilon,
+                                     .weight_offset = op.norm.weight_offset};
       return add(op.norm.out, [operands](auto& queue, auto& out) { normalise(queue, out, operands); });
     }
     case OCTAVO_OP_ACTIVATION:
       return add(op.activation.out, [in, activation = op.activation](auto& queue, auto& out) {
         apply_activation(queue, out, in, activation.kind, activation.gated);
       });
+    case OCTAVO_OP_GATE:
+      return add(op.gate.out,
+                 [in, gate = address(op.gate.gate)](auto& queue, auto& out) { apply_gate(queue, out, in, gate); });
     case OCTAVO_OP_SELECT:
       return add(op.select.out,
                  [in, rows = arrays.output_rows](auto& queue, auto& out) { select_rows(queue, out, in, rows); });
@@ -129,11 +132,13 @@ bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const Oct
     product.out = address(sole_reader->activation.out);
   }
   products_.push_back(product);
-  stages_.push_back({op.out, [this, product](const Queue& queue, const Rows& out, const AttentionStep&) {
-                       Product sized = product;
-                       sized.rows = out.count;
-                       linears_.multiply(queue, sized);
-                     }});
+  stages_.push_back(
+      {op.out, [this, product, cap = op.softcap](const Queue& queue, const Rows& out, const AttentionStep&) {
+         Product sized = product;
+         sized.rows = out.count;
+         linears_.multiply(queue, sized);
+         if (cap > 0) apply_softcap(queue, out, cap);
+       }});
   return fused;
 }
 

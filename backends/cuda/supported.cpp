@@ -35,7 +35,11 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       require_octets(op.norm.out, "a norm");
       require_at_most(program.values[op.norm.out].width, kMaxNormWidth, "a norm's width");
       break;
-    case OCTAVO_OP_LINEAR: require_octets(op.linear.in, "a linear's input"); break;
+    case OCTAVO_OP_LINEAR:
+      require_octets(op.linear.in, "a linear's input");
+      if (op.linear.softcap > 0 && op.linear.out != program.logits) refuse("a softcap on a linear but the logits'");
+      break;
+    case OCTAVO_OP_GATE: require_octets(op.gate.out, "a gate"); break;
     case OCTAVO_OP_ACTIVATION:
       require_known(op.activation.kind, OCTAVO_RELU, "activation");
       require_octets(op.activation.out, "an activation");

@@ -21,20 +21,25 @@ __device__ T* element_at(T* matrix, int64_t row, int width, int column) {
   return matrix + row * width + column;
 }
 
-__global__ void gather_kernel(uint16_t* out, const uint16_t* in, const int32_t* indices, int width) {
+template <typename T>
+__global__ void gather_kernel(T* out, const T* in, const int32_t* indices, float scale, int width) {
   admit_next_kernel();
   const int row = indices[blockIdx.x], column = octet_column();
   await_earlier_kernels();
   if (column >= width) return;
-  *reinterpret_cast<uint4*>(element_at(out, blockIdx.x, width, column)) =
-      *reinterpret_cast<const uint4*>(element_at(in, row, width, column));
+  Octet x = load_octet(element_at(in, row, width, column));
+#pragma unroll
+  for (float& element : x.at) element *= scale;
+  store_octet(element_at(out, blockIdx.x, width, column), x);
 }
 
-void gather(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, bool overlaps) {
+void gather(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, float scale, bool overlaps) {
   LaunchShape shape = octet_shape(out);
   shape.overlaps = overlaps;
-  launch(queue, gather_kernel, shape, static_cast<uint16_t*>(out.data), static_cast<const uint16_t*>(in), indices,
-         out.width);
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, gather_kernel<T>, shape, static_cast<T*>(out.data), static_cast<const T*>(in), indices, scale,
+           out.width);
+  });
 }
 
 template <typename T>
@@ -62,6 +67,36 @@ __global__ void activation_kernel(T* out, const T* in, int width, bool gated) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) x.at[i] = activate<Kind>(x.at[i]) * factor.at[i];
   store_octet(element_at(out, blockIdx.x, width, column), x);
+}
+
+template <typename T>
+__global__ void gate_kernel(T* out, const T* in, const T* gates, int width) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = octet_column();
+  if (column >= width) return;
+  Octet x = load_octet(element_at(in, blockIdx.x, width, column));
+  const Octet gate = load_octet(element_at(gates, blockIdx.x, width, column));
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x.at[i] = times_sigmoid(x.at[i], gate.at[i]);
+  store_octet(element_at(out, blockIdx.x, width, column), x);
+}
+
+// Rows need not be aligned, so a thread's eight elements lie a block apart.
+__global__ void softcap_kernel(float* rows, float cap, int width) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int first = 8 * blockIdx.y * kThreads + threadIdx.x;
+  float* const row = element_at(rows, blockIdx.x, width, 0);
+  Octet x = {};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (first + i * kThreads < width) x.at[i] = row[first + i * kThreads];
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (first + i * kThreads < width) row[first + i * kThreads] = cap * tanhf(x.at[i] / cap);
+  }
 }
 
 // A thread's share of a row, packed. It is zero past the row's end, and for a row that is absent.
@@ -131,19 +166,19 @@ __global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
     const Octet weight = unpack<T>(weights.octets[i]);
     const Octet bias = op.bias != nullptr ? load_octet(static_cast<const T*>(op.bias) + column) : Octet{};
 #pragma unroll
-    for (int e = 0; e < 8; ++e) x.at[e] = fmaf((x.at[e] - mean) * scale, weight.at[e], bias.at[e]);
+    for (int e = 0; e < 8; ++e) x.at[e] = fmaf((x.at[e] - mean) * scale, weight.at[e] + op.weight_offset, bias.at[e]);
     store_octet(element_at(out, row, width, column), x);
   });
 }
 
 }  // namespace
 
-void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens) {
-  gather(queue, out, table, tokens, false);
+void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale) {
+  gather(queue, out, table, tokens, scale, false);
 }
 
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices) {
-  gather(queue, out, in, indices, true);
+  gather(queue, out, in, indices, 1.0F, true);
 }
 
 void add_positions(const Queue& queue, const Rows& out, const void* in, const void* table, int offset,
@@ -171,6 +206,17 @@ void apply_activation(const Queue& queue, const Rows& out, const void* in, Octav
     launch(queue, kKernels[kind], octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in), out.width,
            gated);
   });
+}
+
+void apply_gate(const Queue& queue, const Rows& out, const void* in, const void* gate) {
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, gate_kernel<T>, octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in),
+           static_cast<const T*>(gate), out.width);
+  });
+}
+
+void apply_softcap(const Queue& queue, const Rows& rows, float cap) {
+  launch(queue, softcap_kernel, octet_shape(rows), static_cast<float*>(rows.data), cap, rows.width);
 }
 
 }  // namespace octavo::cuda

@@ -19,8 +19,9 @@ struct Rows {
   void* data;
 };
 
-// out[r] = table[tokens[r]]. It starts only when earlier kernels have ended, so that all after it may read the Batch.
-void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens);
+// out[r] = table[tokens[r]] * scale. It starts only when earlier kernels have ended, so that all after it may read the
+// Batch, and the pages that the step has copied.
+void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale);
 
 // out[r] = in[indices[r]].
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices);
@@ -38,10 +39,17 @@ struct NormOperands {
   const void* bias;
   OctavoNormKind kind;
   float epsilon;
+  float weight_offset;
 };
 
 void normalise(const Queue& queue, const Rows& out, const NormOperands& operands);
 
 void apply_activation(const Queue& queue, const Rows& out, const void* in, OctavoActivationKind kind, bool gated);
+
+// out = in * sigmoid(gate).
+void apply_gate(const Queue& queue, const Rows& out, const void* in, const void* gate);
+
+// Turns each x into cap * tanh(x / cap), in place. The rows are F32, and of any width.
+void apply_softcap(const Queue& queue, const Rows& rows, float cap);
 
 }  // namespace octavo::cuda
