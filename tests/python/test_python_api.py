@@ -21,6 +21,7 @@ import tqdm
 import transformers
 
 from conftest import program
+from devices import require
 from server import serve
 from stub import CONTEXT, DRAWN_TOKEN, FATAL_TOKEN, copy_without_weights
 
@@ -346,6 +347,20 @@ def test_deleting_an_llm_frees_the_device(chat_model):
     finally:
         gc.enable()
     assert tokenizer.decode(outputs[0].prompt_token_ids) == "Hi"
+
+
+def test_deleting_an_llm_frees_a_cuda_device(tmp_path):
+    require("cuda")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "num_hidden_layers": 2}))
+    free = []
+    for _ in range(2):
+        llm = LLM(tmp_path, device="cuda", load_format="dummy", skip_tokenizer_init=True, kv_cache_memory_bytes=2**30)
+        llm.generate([[5, 6]], greedy(), use_tqdm=False)
+        loaded = torch.cuda.mem_get_info()[0]
+        del llm
+        free.append(torch.cuda.mem_get_info()[0])
+        assert free[-1] - loaded > 2**31
+    assert free[0] - free[1] < 2**24
 
 
 def test_each_kind_of_stream_adds_up_to_the_whole(llm, chat_model):
