@@ -10,6 +10,12 @@
 // For the checks of checks.h.
 #define EXPECT_NO_FAULTS(check) EXPECT_TRUE(::octavo::conformance::is_empty(check))
 
+#define REQUIRE_THE_RULE() \
+  if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not claim to keep the rule"
+
+#define SKIP_ON_THE_HOST() \
+  if (device().info().is_host != 0) GTEST_SKIP() << "too slow for the host's processors"
+
 namespace octavo::conformance {
 
 testing::AssertionResult is_empty(const std::string& faults);

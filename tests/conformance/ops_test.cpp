@@ -45,10 +45,44 @@ TEST_P(Conformance, NamesAnUnknownOpBeforeReadingWeights) {
   OctavoProgram view = program.view(ops);
   view.read_weight = [](void*, int32_t weight, int32_t, int32_t, void*) { ADD_FAILURE() << "read weight " << weight; };
 
-  OctavoModel* model = nullptr;
+  OctavoFootprint footprint{.size = sizeof footprint};
   OctavoError error{};
+  EXPECT_EQ(device().api().measure(device().handle(), &view, &footprint, &error), OCTAVO_UNSUPPORTED);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "4242", error.message);
+
+  OctavoModel* model = nullptr;
+  error = {};
   EXPECT_EQ(device().api().load(device().handle(), &view, &model, &error), OCTAVO_UNSUPPORTED);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "4242", error.message);
+}
+
+TEST_P(Conformance, MeasuresWeightsWorkspaceAndPages) {
+  Program program = new_program();
+  add_decoder(program, {.layers = 3, .width = 256, .hidden = 512, .heads = 4, .kv_heads = 2});
+  program.add_cache_group(1, 1, 64);
+  program.finish();
+  const size_t element = size_of(base_dtype(program.dtype));
+  uint64_t weight_bytes = 0;
+  for (const Weight& weight : program.weights) weight_bytes += weight.data.size() * size_of(base_dtype(weight.dtype));
+  std::vector<const OctavoOp*> ops;
+
+  const OctavoFootprint footprint = measure(device(), program);
+  EXPECT_GE(footprint.weight_bytes, weight_bytes);
+  EXPECT_LE(footprint.weight_bytes, 2 * weight_bytes);
+  EXPECT_GE(footprint.workspace_bytes, program.view(ops).arena_bytes);
+  EXPECT_GE(footprint.page_bytes, program.limits.page_size * 3 * 2 * 2 * 64 * element);
+  EXPECT_EQ(footprint.state_pages, 0);
+}
+
+TEST_P(Conformance, EmbeddingScale) {
+  Program program = new_program();
+  const int table = program.add_weight(kVocabulary, 72, 1);
+  program.embed_from(table, 8.4853F);
+  program.embed_from(program.add_weight(kVocabulary, 1032, 1), 0.3F);
+  const int residual = program.embed_from(table, 12);
+  program.norm(program.embed_from(table, 3), residual, OCTAVO_NORM_RMS, false);
+  program.set_logits(program.linear_from(program.select(program.embed_from(table, 0.25F)), table));
+  expect_matches_reference(program, 3);
 }
 
 TEST_P(Conformance, EmbedPositionsAndSelect) {
@@ -85,6 +119,18 @@ TEST_P(Conformance, Norms) {
   expect_matches_reference(program);
 }
 
+TEST_P(Conformance, NormOffsets) {
+  Program program = new_program();
+  program.norm(program.embed(72), OCTAVO_NONE, OCTAVO_NORM_RMS, false, 1e-6F, 1);
+  program.norm(program.embed(136), OCTAVO_NONE, OCTAVO_NORM_LAYER, true, 1e-6F, 0.5F);
+  // As in Gemma, where a block's result is normalised before it is added.
+  const int residual = program.embed(256);
+  const int update =
+      program.norm(program.linear(program.embed(64), 256), OCTAVO_NONE, OCTAVO_NORM_RMS, false, 1e-6F, 1).out;
+  program.norm(update, residual, OCTAVO_NORM_RMS, false, 1e-6F, 1);
+  expect_matches_reference(program, 3);
+}
+
 TEST_P(Conformance, LargeNorms) {
   Program program = new_program();
   for (const int width : {4096, 8200}) {
@@ -103,6 +149,25 @@ TEST_P(Conformance, Activations) {
     program.activation(program.select(program.embed(2 * 8)), kind, true);
   }
   expect_matches_reference(program);
+}
+
+TEST_P(Conformance, Gates) {
+  Program program = new_program();
+  for (const auto& [width, spread] : {std::pair{136, 3.0F}, {1032, 1.0F}, {8, 100.0F}}) {
+    const int gates = program.embed(width, spread);
+    program.gate(program.embed(width), gates);
+  }
+  const int gates = program.select(program.embed(72));
+  program.gate(program.select(program.embed(72)), gates);
+  expect_matches_reference(program, 3);
+}
+
+TEST_P(Conformance, SoftcapOfLogits) {
+  for (const auto& [depth, softcap] : {std::pair{72, 1.5F}, {128, 30.0F}, {64, 0.01F}}) {
+    Program program = new_program();
+    program.set_logits(program.linear(program.select(program.embed(depth, 4)), kVocabulary, depth == 72), softcap);
+    expect_matches_reference(program, 5);
+  }
 }
 
 TEST_P(Conformance, Linears) {

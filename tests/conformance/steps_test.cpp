@@ -22,31 +22,6 @@ Settings seeded(uint64_t key) {
           .suppressed = {kPoison}};
 }
 
-// Runs the tokens whole and alone, then in other chunks, then among others; and returns what differs.
-std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours) {
-  const Program& program = runner.program();
-  const Tokens tokens = random_tokens(length + 1, 1);
-  runner.poison();
-  Sequence& whole = runner.admit(tokens);
-  runner.run_in_chunks(whole, program.limits.tokens, length);
-  runner.release(whole);
-
-  std::string faults;
-  for (const int chunk : chunks) {
-    Sequence& cut = runner.admit(tokens);
-    runner.run_in_chunks(cut, chunk, std::min(length, chunk * 70));
-    runner.release(cut);
-    faults += differences(program, whole, cut);
-  }
-  // Every other neighbour has the same tokens, and so is checked too.
-  std::vector<Sequence*> crowd;
-  for (int i = 0; i <= neighbours; ++i)
-    crowd.push_back(&runner.admit(random_tokens(i == 0 ? length + 1 : 20, 1 + i % 2 * i)));
-  run_randomly(runner, crowd, 40, length);
-  for (size_t i = 0; i < crowd.size() && faults.empty(); i += 2) faults += differences(program, whole, *crowd[i]);
-  return faults;
-}
-
 TEST_P(Conformance, SlotsAndPagesAreReused) {
   const Program program = decoder(new_program(), {.layers = 1});
   Runner runner(device(), program, 200);
@@ -130,9 +105,6 @@ TEST_P(Conformance, DrawnTokensFeedStepsInFlight) {
   Sequence& abandoned = runner.admit(random_tokens(100, 1));
   runner.submit({{&abandoned, 100}});  // Still in flight at unload.
 }
-
-#define REQUIRE_THE_RULE() \
-  if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not claim to keep the rule"
 
 TEST_P(Conformance, RuleHoldsInAnyBatchAndChunking) {
   REQUIRE_THE_RULE();

@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <tuple>
 
 #include "base/format.h"
 
@@ -12,9 +13,7 @@ namespace {
 constexpr int kNeverRead = std::numeric_limits<int>::max();
 
 void read_weight(void* reader, int32_t index, int32_t first_row, int32_t row_count, void* out) {
-  const Weight& weight = static_cast<const Program*>(reader)->weights[index];
-  convert(weight.row(first_row), DType::kF32, out, base_dtype(weight.dtype),
-          static_cast<size_t>(row_count) * weight.columns);
+  static_cast<const Program*>(reader)->weights[index].read(first_row, row_count, out);
 }
 
 }  // namespace
@@ -42,28 +41,30 @@ Program::Program(const OctavoDeviceInfo& device, OctavoDType program_dtype)
              .page_size = device.page_size,
              .top_logprobs = 5} {}
 
-int Program::add_weight(int rows, int columns, float spread, float mean) {
-  // A large weight repeats itself, which is quicker. With a prime period no two rows are alike.
-  constexpr size_t kPeriod = 262'139;
-  const size_t count = static_cast<size_t>(rows) * columns;
-  Random random(weights.size());
-  std::vector<float> pattern(std::min(count, kPeriod));
-  for (float& number : pattern) number = mean + spread * random.centred();
-  std::vector<float> narrow(pattern.size());
-  convert(pattern.data(), DType::kF32, narrow.data(), base_dtype(dtype), pattern.size());
-  convert(narrow.data(), base_dtype(dtype), pattern.data(), DType::kF32, pattern.size());
-
-  std::vector<float>& data = weights.emplace_back(Weight{rows, columns, dtype, {}}).data;
-  data.reserve(count);
-  while (data.size() < count)
-    data.insert(data.end(), pattern.data(), pattern.data() + std::min(kPeriod, count - data.size()));
+int Program::keep(Weight weight) {
+  weights.push_back(std::move(weight));
   return static_cast<int>(weights.size()) - 1;
 }
 
+int Program::add_weight(int rows, int columns, float spread, float mean) {
+  return keep(random_weight(rows, columns, dtype, spread, mean, weights.size()));
+}
+
+int Program::add_f32_row(std::vector<float> numbers) {
+  return keep({1, static_cast<int>(numbers.size()), OCTAVO_F32, std::move(numbers)});
+}
+
 int Program::add_frequencies(int pairs) {
-  Weight& weight = weights.emplace_back(Weight{1, pairs, OCTAVO_F32, {}});
-  for (int i = 0; i < pairs; ++i) weight.data.push_back(static_cast<float>(0.97 * std::pow(500.0, -1.0 * i / pairs)));
-  return static_cast<int>(weights.size()) - 1;
+  std::vector<float> frequencies(pairs);
+  for (int i = 0; i < pairs; ++i) frequencies[i] = static_cast<float>(0.97 * std::pow(500.0, -1.0 * i / pairs));
+  return add_f32_row(std::move(frequencies));
+}
+
+// Most compete with the keys. The exponentials of two overflow and vanish.
+int Program::add_sinks(int heads) {
+  Weight sinks = random_weight(1, heads, OCTAVO_F32, 1.5F, 5, weights.size());
+  if (heads > 3) std::tie(sinks.data[2], sinks.data[3]) = std::pair(120.0F, -120.0F);
+  return keep(std::move(sinks));
 }
 
 OctavoOp& Program::add_op(OctavoOpKind kind, std::string label, std::vector<int> inputs) {
@@ -87,9 +88,9 @@ int Program::embed(int width, float spread, float mean, int vocabulary) {
   return embed_from(table);
 }
 
-int Program::embed_from(int table) {
-  OctavoEmbed& op = add_op(OCTAVO_OP_EMBED, "embed", {}).embed;
-  op = {.out = add_value(OCTAVO_ROWS_TOKENS, weights[table].columns), .table = table};
+int Program::embed_from(int table, float scale) {
+  OctavoEmbed& op = add_op(OCTAVO_OP_EMBED, scale == 1 ? "embed" : format("embed*{}", scale), {}).embed;
+  op = {.out = add_value(OCTAVO_ROWS_TOKENS, weights[table].columns), .table = table, .scale = scale};
   return op.out;
 }
 
@@ -102,18 +103,20 @@ int Program::add_positions(int in, int offset) {
   return op.out;
 }
 
-Normed Program::norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon) {
+Normed Program::norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon, float weight_offset) {
   const int width = values[in].width;
-  const std::string label = format("{}_norm{}", kind == OCTAVO_NORM_RMS ? "rms" : "layer", bias ? "+bias" : "");
+  const std::string label = format("{}_norm{}{}", kind == OCTAVO_NORM_RMS ? "rms" : "layer",
+                                   weight_offset != 0 ? "+offset" : "", bias ? "+bias" : "");
   OctavoNorm& op = add_op(OCTAVO_OP_NORM, label, {in, residual}).norm;
   op = {.in = in,
         .residual = residual,
         .sum = residual == OCTAVO_NONE ? OCTAVO_NONE : add_value_like(in),
         .out = add_value_like(in),
-        .weight = add_weight(1, width, 0.3F, 1),
+        .weight = add_weight(1, width, 0.3F, 1 - weight_offset),
         .bias = bias ? add_weight(1, width, 0.5F) : OCTAVO_NONE,
         .kind = kind,
-        .epsilon = epsilon};
+        .epsilon = epsilon,
+        .weight_offset = weight_offset};
   return {.out = op.out, .sum = op.sum};
 }
 
@@ -137,15 +140,79 @@ int Program::activation(int in, OctavoActivationKind kind, bool gated) {
   return op.out;
 }
 
-int Program::add_cache_group(int layers, int kv_heads, int head_dim) {
-  groups.push_back({.layers = layers, .kv_heads = kv_heads, .head_dim = head_dim});
+int Program::gate(int in, int gate) {
+  OctavoGate& op = add_op(OCTAVO_OP_GATE, "gate", {in, gate}).gate;
+  op = {.in = in, .gate = gate, .out = add_value_like(in)};
+  return op.out;
+}
+
+int Program::experts(int in, const Mixture& mixture) {
+  const int width = values[in].width;
+  const int all = mixture.count + mixture.shared;
+  const auto bias = [&](int rows, int columns) {
+    return mixture.biases ? add_weight(rows, columns, 0.5F) : OCTAVO_NONE;
+  };
+  const auto stack = [&](int rows, int columns) {
+    return keep(random_stack(all * rows, columns, dtype, mixture.packing, weights.size()));
+  };
+  const std::string label =
+      format("experts<{} of {} and {} shared, {} wide, limit {}{}{}{}>", mixture.chosen, mixture.count, mixture.shared,
+             mixture.hidden, mixture.limit, mixture.renormalise ? ", renormalised" : "",
+             mixture.biases ? ", biases" : "", mixture.packing == OCTAVO_MXFP4 ? ", MXFP4" : "");
+  OctavoExperts& op = add_op(OCTAVO_OP_EXPERTS, label, {in}).experts;
+  op = {.in = in,
+        .out = add_value_like(in),
+        .router = add_weight(all, width, 1 / std::sqrt(static_cast<float>(width))),
+        .router_bias = bias(1, all),
+        .up = stack(2 * mixture.hidden, width),
+        .up_bias = bias(all, 2 * mixture.hidden),
+        .down = stack(width, mixture.hidden),
+        .down_bias = bias(all, width),
+        .count = mixture.count,
+        .shared = mixture.shared,
+        .chosen = mixture.chosen,
+        .limit = mixture.limit,
+        .renormalise = mixture.renormalise};
+  return op.out;
+}
+
+int Program::delta_rule(int in, const DeltaShape& shape) {
+  // Heads remember from less than a token to hundreds. The first one's softplus overflows if it is naive.
+  constexpr std::array kRates{1e-4F, 0.5F, 0.003F, 12.0F, 0.05F};
+  std::vector<float> rates(shape.value_heads);
+  for (size_t head = 0; head < rates.size(); ++head) rates[head] = kRates[head % kRates.size()];
+  Weight biases = random_weight(1, shape.value_heads, OCTAVO_F32, 1, 0, weights.size());
+  biases.data[0] = 100;
+
+  const int value_width = shape.value_heads * shape.value_dim;
+  const std::string label = format("delta_rule<{} key heads of {}, {} value heads of {}, {} taps>", shape.key_heads,
+                                   shape.key_dim, shape.value_heads, shape.value_dim, shape.taps);
+  OctavoDeltaRule& op = add_op(OCTAVO_OP_DELTA_RULE, label, {in}).delta_rule;
+  op = {.in = in,
+        .out = add_value(OCTAVO_ROWS_TOKENS, value_width),
+        .convolution = add_weight(shape.taps, 2 * shape.key_heads * shape.key_dim + value_width, 0.5F),
+        .decay_rate = add_f32_row(std::move(rates)),
+        .decay_bias = keep(std::move(biases)),
+        .norm = add_weight(1, shape.value_dim, 0.3F, 1),
+        .key_heads = shape.key_heads,
+        .key_dim = shape.key_dim,
+        .value_heads = shape.value_heads,
+        .value_dim = shape.value_dim,
+        .norm_epsilon = 1e-4F};  // Near the mean square, so that the scale of q matters.
+  return op.out;
+}
+
+int Program::add_cache_group(int layers, int kv_heads, int head_dim, int window) {
+  groups.push_back({.layers = layers, .kv_heads = kv_heads, .head_dim = head_dim, .window = window});
   return static_cast<int>(groups.size()) - 1;
 }
 
 int Program::rope_store(int in, OctavoCacheLayer cache, Rotation rotation) {
   const OctavoCacheGroup& group = groups[cache.group];
   const int heads = values[in].width / group.head_dim - 2 * group.kv_heads;
-  const auto norm_weight = [&] { return rotation.norms ? add_weight(1, group.head_dim, 0.3F, 1) : OCTAVO_NONE; };
+  const auto norm_weight = [&] {
+    return rotation.norms ? add_weight(1, group.head_dim, 0.3F, 1 - rotation.norm_offset) : OCTAVO_NONE;
+  };
   const std::string label = format("rope_store<{}:{} heads of {}, {} pairs{}, pages of {}>", heads, group.kv_heads,
                                    group.head_dim, rotation.pairs, rotation.norms ? ", norms" : "", limits.page_size);
   OctavoRopeStore& op = add_op(OCTAVO_OP_ROPE_STORE, label, {in}).rope_store;
@@ -157,19 +224,25 @@ int Program::rope_store(int in, OctavoCacheLayer cache, Rotation rotation) {
         .heads = heads,
         .cache = cache,
         .norm_epsilon = 0.25F,
-        .rope_scale = rotation.scale};
+        .rope_scale = rotation.scale,
+        .norm_offset = rotation.norm_offset};
   return op.out;
 }
 
-int Program::attention(int queries, OctavoCacheLayer cache) {
+int Program::attention(int queries, OctavoCacheLayer cache, Scores scores) {
   const int head_dim = groups[cache.group].head_dim;
-  OctavoAttention& op = add_op(OCTAVO_OP_ATTENTION, "attention", {queries}).attention;
+  const int heads = values[queries].width / head_dim;
+  const std::string label = format("attention<group {}, layer {}, window {}, softcap {}{}>", cache.group, cache.layer,
+                                   groups[cache.group].window, scores.softcap, scores.sinks ? ", sinks" : "");
+  OctavoAttention& op = add_op(OCTAVO_OP_ATTENTION, label, {queries}).attention;
   // Sharper than a model's, so that single keys matter.
   op = {.in = queries,
         .out = add_value_like(queries),
-        .heads = values[queries].width / head_dim,
+        .heads = heads,
         .cache = cache,
-        .scale = 2 / std::sqrt(static_cast<float>(head_dim))};
+        .scale = 2 / std::sqrt(static_cast<float>(head_dim)),
+        .softcap = scores.softcap,
+        .sinks = scores.sinks ? add_sinks(heads) : OCTAVO_NONE};
   return op.out;
 }
 
@@ -179,7 +252,8 @@ int Program::select(int in) {
   return op.out;
 }
 
-void Program::set_logits(int value) {
+void Program::set_logits(int value, float softcap) {
+  ops[writers_[value]].linear.softcap = softcap;
   logits = value;
   values[value].dtype = OCTAVO_F32;
 }
@@ -187,7 +261,8 @@ void Program::set_logits(int value) {
 void Program::finish() {
   if (logits == OCTAVO_NONE) set_logits(linear(select(embed(8)), kVocabulary));
   if (groups.empty()) add_cache_group(1, 1, 64);
-  for (const Weight& weight : weights) weight_views_.push_back({"weight", weight.dtype, weight.rows, weight.columns});
+  for (const Weight& weight : weights)
+    weight_views_.push_back({"weight", weight.dtype, weight.rows, weight.columns, weight.packing()});
   plan_arena();
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "conformance/harness/numbers.h"
+#include "conformance/harness/weight.h"
 
 namespace octavo::conformance {
 
@@ -18,18 +18,33 @@ inline constexpr int32_t kPoison = 0;
 // Never kPoison, and no token comes again until all others have come.
 Tokens random_tokens(int count, uint64_t seed);
 
-struct Weight {
-  int rows, columns;
-  OctavoDType dtype;
-  std::vector<float> data;  // Exact in the dtype.
-
-  const float* row(int index) const { return data.data() + static_cast<size_t>(index) * columns; }
-};
-
 struct Rotation {
   int pairs = 0;
   float scale = 1;
   bool norms = false;
+  float norm_offset = 0;
+};
+
+struct Scores {
+  float softcap = 0;
+  bool sinks = false;
+};
+
+struct Mixture {
+  int hidden = 64, count = 8, chosen = 2, shared = 0;
+  bool renormalise = true, biases = false;
+  float limit = 0;
+  OctavoPacking packing = OCTAVO_PLAIN;
+};
+
+struct DeltaShape {
+  int key_heads = 1, key_dim = 64, value_heads = 2, value_dim = 64, taps = 4;
+  int padded_to = 8;
+
+  int width() const {
+    const int used = 2 * key_heads * key_dim + 2 * value_heads * (value_dim + 1);
+    return (used + padded_to - 1) / padded_to * padded_to;
+  }
 };
 
 struct Normed {
@@ -45,17 +60,20 @@ class Program {
 
   // An input: a new table's row for each token.
   int embed(int width, float spread = 1, float mean = 0, int vocabulary = kVocabulary);
-  int embed_from(int table);
+  int embed_from(int table, float scale = 1);
   int add_positions(int in, int offset);
-  Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F);
+  Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F, float weight_offset = 0);
   int linear(int in, int width, bool bias = false);
   int linear_from(int in, int weight, int bias = OCTAVO_NONE);
   int activation(int in, OctavoActivationKind kind, bool gated);
-  int add_cache_group(int layers, int kv_heads, int head_dim);
+  int gate(int in, int gate);
+  int experts(int in, const Mixture& mixture);
+  int delta_rule(int in, const DeltaShape& shape);
+  int add_cache_group(int layers, int kv_heads, int head_dim, int window = 0);
   int rope_store(int in, OctavoCacheLayer cache, Rotation rotation);
-  int attention(int queries, OctavoCacheLayer cache);
+  int attention(int queries, OctavoCacheLayer cache, Scores scores = {});
   int select(int in);
-  void set_logits(int value);
+  void set_logits(int value, float softcap = 0);
 
   // Adds logits if there are none, and packs the arena as tightly as OCTAVO_FUSION_WINDOW allows.
   void finish();
@@ -63,6 +81,10 @@ class Program {
   // Valid while this object and `op_pointers` are unchanged.
   OctavoProgram view(std::vector<const OctavoOp*>& op_pointers) const;
   const OctavoOp& writer(int value) const { return ops[writers_[value]]; }
+  bool has(OctavoOpKind kind) const { return std::ranges::count(ops, kind, &OctavoOp::kind) > 0; }
+  const float* optional_row(int weight, int row = 0) const {
+    return weight == OCTAVO_NONE ? nullptr : weights[weight].row(row);
+  }
   // The values that no op reads.
   std::vector<int> results() const;
   // As in "linear(embed[64])[131]".
@@ -81,7 +103,10 @@ class Program {
   OctavoOp& add_op(OctavoOpKind kind, std::string label, std::vector<int> inputs);
   int add_value(OctavoRows rows, int width);
   int add_value_like(int value) { return add_value(values[value].rows, values[value].width); }
+  int keep(Weight weight);
+  int add_f32_row(std::vector<float> numbers);
   int add_frequencies(int pairs);
+  int add_sinks(int heads);
   void plan_arena();
 
   std::vector<std::string> labels_;       // By op.

@@ -3,96 +3,10 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "conformance/harness/reference_experts.h"
 
 namespace octavo::conformance {
 namespace {
-
-double square(double x) { return x * x; }
-
-double rounding_variance(double value, OctavoDType dtype) { return square(roundoff(value, dtype)) / 3; }
-
-// Of a short chain of F32 arithmetic, library functions included, on numbers of this size.
-double arithmetic_variance(double size) { return square(4 * kF32Roundoff * size); }
-
-// Of an F32 sum, given its terms' squares. Tensor cores truncate, so it grows as a bias would.
-double summation_variance(size_t terms, double squares) {
-  return square((4 + static_cast<double>(terms) / 32) * kF32Roundoff) * squares;
-}
-
-Estimate rounded(Estimate row, OctavoDType dtype) {
-  for (size_t i = 0; i < row.size(); ++i) {
-    // What is exact came from a weight, and fits.
-    if (row.variance[i] > 0) row.variance[i] += rounding_variance(row.value[i], dtype);
-  }
-  return row;
-}
-
-Estimate exact(const float* numbers, size_t width) {
-  Estimate row(width);
-  std::copy_n(numbers, width, row.value.begin());
-  return row;
-}
-
-Estimate slice(const Estimate& row, size_t first, size_t count) {
-  Estimate part(count);
-  std::copy_n(&row.value[first], count, part.value.begin());
-  std::copy_n(&row.variance[first], count, part.variance.begin());
-  return part;
-}
-
-Estimate add(Estimate a, const Estimate& b) {
-  for (size_t i = 0; i < a.size(); ++i) {
-    a.value[i] += b.value[i];
-    a.variance[i] += b.variance[i] + rounding_variance(a.value[i], OCTAVO_F32);
-  }
-  return a;
-}
-
-// The normalised number may be rounded before it is weighted, as transformers does.
-Estimate normalise(Estimate row, bool centre, double epsilon, const float* weight, const float* bias,
-                   OctavoDType dtype) {
-  const auto width = static_cast<double>(row.size());
-  double mean = 0;
-  double mean_variance = 0;
-  for (size_t i = 0; centre && i < row.size(); ++i) {
-    mean += row.value[i] / width;
-    mean_variance += row.variance[i] / square(width) + arithmetic_variance(row.value[i]) / width;
-  }
-  double power = epsilon;
-  double power_variance = 0;
-  for (size_t i = 0; i < row.size(); ++i) {
-    power += square(row.value[i] - mean) / width;
-    power_variance += square(2 * (row.value[i] - mean) / width) * row.variance[i];
-  }
-  for (size_t i = 0; i < row.size(); ++i) {
-    const double unit = (row.value[i] - mean) / std::sqrt(power);
-    const double variance = (row.variance[i] + mean_variance) / power + square(unit / (2 * power)) * power_variance +
-                            arithmetic_variance(unit) + rounding_variance(unit, dtype);
-    row.value[i] = unit * weight[i] + (bias != nullptr ? bias[i] : 0);
-    row.variance[i] = variance * square(weight[i]);
-  }
-  return row;
-}
-
-Estimate linear(const Estimate& in, const Weight& weight, const float* bias) {
-  const size_t depth = in.size();
-  std::vector<double> spread(depth);
-  for (size_t k = 0; k < depth; ++k) spread[k] = in.variance[k] + summation_variance(depth, square(in.value[k]));
-  Estimate out(weight.rows);
-  for (int n = 0; n < weight.rows; ++n) {
-    const float* row = weight.row(n);
-    double sum = bias != nullptr ? bias[n] : 0;
-    double variance = summation_variance(depth, square(sum));
-#pragma omp simd reduction(+ : sum, variance)
-    for (size_t k = 0; k < depth; ++k) {
-      sum += row[k] * in.value[k];
-      variance += square(row[k]) * spread[k];
-    }
-    out.value[n] = sum;
-    out.variance[n] = variance + summation_variance(depth, square(sum));  // The terms may share a sign.
-  }
-  return out;
-}
 
 double activate(OctavoActivationKind kind, double x) {
   switch (kind) {
@@ -108,24 +22,27 @@ double activate(OctavoActivationKind kind, double x) {
 Estimate activation(const OctavoActivation& op, const Estimate& in, OctavoDType dtype) {
   Estimate out(in.size() / (op.gated != 0 ? 2 : 1));
   for (size_t i = 0; i < out.size(); ++i) {
-    const double x = in.value[i];
-    const double f = activate(op.kind, x);
-    double variance = arithmetic_variance(x);
-    if (const double reach = kDeviations * std::sqrt(in.variance[i]); reach > 0) {
-      const double change =
-          std::max(std::abs(activate(op.kind, x + reach) - f), std::abs(activate(op.kind, x - reach) - f));
-      variance += square(change / kDeviations);
-    }
-    out.value[i] = f;
-    out.variance[i] = variance;
-    if (op.gated == 0) continue;
-    const double gate = in.value[out.size() + i];
-    const double gate_variance = in.variance[out.size() + i];
-    out.value[i] = f * gate;
-    out.variance[i] =
-        (variance + rounding_variance(f, dtype)) * (square(gate) + gate_variance) + square(f) * gate_variance;
+    const Number f = through([&](double x) { return activate(op.kind, x); }, in[i], in.value[i]);
+    out.set(i, op.gated != 0 ? rounded(f, dtype) * in[out.size() + i] : f);
   }
   return out;
+}
+
+// The sigmoid may be rounded too.
+Estimate gate(Estimate in, const Estimate& gates, OctavoDType dtype) {
+  for (size_t i = 0; i < in.size(); ++i) in.set(i, in[i] * rounded(sigmoid(gates[i]), dtype));
+  return in;
+}
+
+Estimate scaled(Estimate row, double scale) {
+  for (size_t i = 0; scale != 1 && i < row.size(); ++i) row.set(i, row[i] * Number{scale});
+  return row;
+}
+
+Estimate capped(Estimate row, double cap) {
+  for (size_t i = 0; cap > 0 && i < row.size(); ++i)
+    row.set(i, through([&](double x) { return cap * std::tanh(x / cap); }, row[i], cap));
+  return row;
 }
 
 void rotate(Estimate& head, const Weight& frequencies, int position, double scale) {
@@ -154,9 +71,8 @@ struct Head {
   Head(const Estimate& row, size_t start) : value(&row.value[start]), variance(&row.variance[start]) {}
 };
 
-// The softmax of the scaled products. Each variance is relative: that of the product.
-Estimate attention_weights(Head query, const std::vector<Head>& keys, size_t width, double scale) {
-  Estimate weights(keys.size());
+Estimate attention_scores(Head query, const std::vector<Head>& keys, size_t width, double scale) {
+  Estimate scores(keys.size());
   const double summation = summation_variance(width, 1);
   for (size_t j = 0; j < keys.size(); ++j) {
     const Head key = keys[j];
@@ -167,10 +83,15 @@ Estimate attention_weights(Head query, const std::vector<Head>& keys, size_t wid
       sum += query.value[i] * key.value[i];
       variance += square(query.value[i]) * key.variance[i] + square(key.value[i]) * query.variance[i];
     }
-    weights.value[j] = scale * sum;
-    weights.variance[j] =
+    scores.value[j] = scale * sum;
+    scores.variance[j] =
         square(scale) * (variance + summation * static_cast<double>(width)) + arithmetic_variance(scale * sum);
   }
+  return scores;
+}
+
+// Each variance stays that of the score, and so becomes relative.
+Estimate softmax(Estimate weights) {
   const double peak = *std::ranges::max_element(weights.value);
   double total = 0;
   for (double& weight : weights.value) total += weight = std::exp(weight - peak);
@@ -200,17 +121,14 @@ void weighted_sum(const Estimate& weights, const std::vector<Head>& values, size
 
 }  // namespace
 
-const float* Reference::optional_row(int weight) const {
-  return weight == OCTAVO_NONE ? nullptr : program_.weights[weight].row(0);
-}
-
 const Estimate& Reference::stored(int value, int position) {
   Estimate& row = stored_[{value, position}];
   if (row.size() > 0) return row;
   row = compute(value, position);
   // One score's error moves a whole head, so later sums do not average it out: a row in a few
   // hundred has three deviations of it in every column.
-  if (program_.writer(value).kind == OCTAVO_OP_ATTENTION) {
+  if (const OctavoOpKind kind = program_.writer(value).kind;
+      kind == OCTAVO_OP_ATTENTION || kind == OCTAVO_OP_DELTA_RULE) {
     for (double& variance : row.variance) variance *= square(3);
   }
   return row = rounded(std::move(row), program_.values[value].dtype);
@@ -221,19 +139,25 @@ Estimate Reference::compute(int value, int position) {
   const size_t width = program_.values[value].width;
   const std::vector<Weight>& weights = program_.weights;
   switch (op.kind) {
-    case OCTAVO_OP_EMBED: return exact(weights[op.embed.table].row(tokens_[position]), width);
+    case OCTAVO_OP_EMBED: return scaled(exact(weights[op.embed.table].row(tokens_[position]), width), op.embed.scale);
     case OCTAVO_OP_ADD_POSITIONS:
       return add(stored(op.add_positions.in, position),
                  exact(weights[op.add_positions.table].row(position + op.add_positions.offset), width));
     case OCTAVO_OP_NORM: return norm(op.norm, value, position);
     case OCTAVO_OP_LINEAR:
-      return linear(stored(op.linear.in, position), weights[op.linear.weight], optional_row(op.linear.bias));
+      return capped(
+          linear(stored(op.linear.in, position), weights[op.linear.weight], program_.optional_row(op.linear.bias)),
+          op.linear.softcap);
     case OCTAVO_OP_ACTIVATION:
       return activation(op.activation, stored(op.activation.in, position), program_.value_dtype);
     case OCTAVO_OP_ROPE_STORE:
       return rotated_heads(op.rope_store, position, 0, op.rope_store.heads, op.rope_store.query_norm);
     case OCTAVO_OP_ATTENTION: return attention(op.attention, position);
     case OCTAVO_OP_SELECT: return stored(op.select.in, position);
+    case OCTAVO_OP_GATE:
+      return gate(stored(op.gate.in, position), stored(op.gate.gate, position), program_.value_dtype);
+    case OCTAVO_OP_EXPERTS: return mix_experts(program_, op.experts, stored(op.experts.in, position));
+    case OCTAVO_OP_DELTA_RULE: return delta_rule(op.delta_rule, position);
   }
   throw Error("unknown op");
 }
@@ -241,7 +165,8 @@ Estimate Reference::compute(int value, int position) {
 Estimate Reference::norm(const OctavoNorm& op, int value, int position) {
   if (value == op.sum) return add(stored(op.in, position), stored(op.residual, position));
   return normalise(stored(op.sum == OCTAVO_NONE ? op.in : op.sum, position), op.kind == OCTAVO_NORM_LAYER, op.epsilon,
-                   optional_row(op.weight), optional_row(op.bias), program_.value_dtype);
+                   {program_.optional_row(op.weight), op.weight_offset, program_.optional_row(op.bias)},
+                   program_.value_dtype);
 }
 
 Estimate Reference::rotated_heads(const OctavoRopeStore& op, int position, int first_head, int heads, int norm_weight) {
@@ -250,7 +175,8 @@ Estimate Reference::rotated_heads(const OctavoRopeStore& op, int position, int f
   for (int index = first_head; index < first_head + heads; ++index) {
     Estimate head = slice(stored(op.in, position), index * width, width);
     if (norm_weight != OCTAVO_NONE) {
-      head = normalise(head, false, op.norm_epsilon, optional_row(norm_weight), nullptr, program_.value_dtype);
+      head = normalise(head, false, op.norm_epsilon, {program_.optional_row(norm_weight), op.norm_offset},
+                       program_.value_dtype);
       head = rounded(head, program_.value_dtype);
     }
     if (op.frequencies != OCTAVO_NONE) rotate(head, program_.weights[op.frequencies], position, op.rope_scale);
@@ -276,8 +202,10 @@ Estimate Reference::attention(const OctavoAttention& op, int position) {
   const size_t width = group.head_dim;
   const Estimate& queries = stored(op.in, position);
   std::vector<const Cached*> past;
-  for (int j = 0; j <= position; ++j) past.push_back(&cached(program_.writer(op.in).rope_store, j));
+  const int first = group.window > 0 ? std::max(position + 1 - group.window, 0) : 0;
+  for (int j = first; j <= position; ++j) past.push_back(&cached(program_.writer(op.in).rope_store, j));
 
+  const Estimate zeros(width);
   Estimate out(queries.size());
   for (int head = 0; head < op.heads; ++head) {
     const size_t start = head / (op.heads / group.kv_heads) * width;
@@ -287,10 +215,22 @@ Estimate Reference::attention(const OctavoAttention& op, int position) {
       keys.emplace_back(entry->keys, start);
       values.emplace_back(entry->values, start);
     }
-    weighted_sum(attention_weights(Head(queries, head * width), keys, width, op.scale), values, width,
-                 program_.value_dtype, &out.value[head * width], &out.variance[head * width]);
+    Estimate scores = capped(attention_scores(Head(queries, head * width), keys, width, op.scale), op.softcap);
+    if (const float* sinks = program_.optional_row(op.sinks)) {
+      scores.value.push_back(sinks[head]);
+      scores.variance.push_back(arithmetic_variance(sinks[head]));
+      values.emplace_back(zeros, 0);
+    }
+    weighted_sum(softmax(std::move(scores)), values, width, program_.value_dtype, &out.value[head * width],
+                 &out.variance[head * width]);
   }
   return out;
+}
+
+Estimate Reference::delta_rule(const OctavoDeltaRule& op, int position) {
+  DeltaReference& delta = deltas_.try_emplace(op.out, program_, op).first->second;
+  while (delta.length() <= position) delta.append(stored(op.in, delta.length()));
+  return delta.output(position);
 }
 
 }  // namespace octavo::conformance

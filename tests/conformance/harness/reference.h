@@ -1,25 +1,13 @@
-// The ops of backend.h in plain FP64. Beside each number goes the variance of the error that a
-// sound back end may have in it, from each rounding that the back end must or may make on the way.
-// So the tolerances follow from the dtypes, for one op or a chain of them.
+// The ops of backend.h, in the arithmetic of estimate.h.
 
 #pragma once
 
 #include <map>
 #include <vector>
 
-#include "conformance/harness/program.h"
+#include "conformance/harness/reference_delta.h"
 
 namespace octavo::conformance {
-
-// Tolerances are this many standard deviations.
-inline constexpr double kDeviations = 6;
-
-struct Estimate {
-  std::vector<double> value, variance;
-
-  explicit Estimate(size_t width = 0) : value(width), variance(width) {}
-  size_t size() const { return value.size(); }
-};
 
 // A program's values for one sequence, each row computed when first needed.
 class Reference {
@@ -36,15 +24,16 @@ class Reference {
 
   const Estimate& stored(int value, int position);
   const Cached& cached(const OctavoRopeStore& op, int position);
-  const float* optional_row(int weight) const;
   Estimate norm(const OctavoNorm& op, int value, int position);
   Estimate rotated_heads(const OctavoRopeStore& op, int position, int first_head, int heads, int norm_weight);
   Estimate attention(const OctavoAttention& op, int position);
+  Estimate delta_rule(const OctavoDeltaRule& op, int position);
 
   const Program& program_;
   const Tokens& tokens_;
   std::map<std::pair<int, int>, Estimate> stored_;  // By value and position.
   std::map<std::pair<int, int>, Cached> cached_;    // By the queries' value and position.
+  std::map<int, DeltaReference> deltas_;            // By value.
 };
 
 }  // namespace octavo::conformance

@@ -30,19 +30,33 @@ int32_t count_of(const std::vector<T>& items) {
 
 }  // namespace
 
-Runner::Runner(const Device& device, const Program& program, int capacity)
+OctavoFootprint measure(const Device& device, const Program& program) {
+  std::vector<const OctavoOp*> ops;
+  OctavoProgram view = program.view(ops);
+  view.read_weight = [](void*, int32_t, int32_t, int32_t, void*) {
+    check_failed("measure reads no weight", __FILE__, __LINE__);
+  };
+  OctavoFootprint footprint{.size = sizeof footprint};
+  call("measure", device.api().measure, device.handle(), &view, &footprint);
+  return footprint;
+}
+
+Runner::Runner(const Device& device, const Program& program, int capacity, Spare spare)
     : api_(device.api()),
       program_(program),
       model_(nullptr, api_.unload),
+      state_pages_(measure(device, program).state_pages),
       free_slots_(shuffled_numbers(program.limits.slots)),
       free_pages_(
-          shuffled_numbers((capacity / program.limits.page_size + program.limits.slots) * count_of(program.groups))) {
+          shuffled_numbers((capacity / program.limits.page_size + program.limits.slots) * count_of(program.groups) +
+                           (program.limits.slots + spare.snapshots) * state_pages_)),
+      free_host_pages_(shuffled_numbers(spare.host_pages)) {
   std::vector<const OctavoOp*> ops;
   const OctavoProgram view = program.view(ops);
   OctavoModel* model = nullptr;
   call("load", api_.load, device.handle(), &view, &model);
   model_.reset(model);
-  call("allocate_cache", api_.allocate_cache, model, count_of(free_pages_), 0);
+  call("allocate_cache", api_.allocate_cache, model, count_of(free_pages_), spare.host_pages);
 }
 
 Sequence& Runner::admit(Tokens tokens, Settings settings, int length) {
@@ -67,14 +81,19 @@ Sequence& Runner::admit(Tokens tokens, Settings settings, int length) {
 }
 
 Sequence& Runner::fork(Sequence& source, int length, Tokens tokens) {
-  OCTAVO_CHECK(length % program_.limits.page_size == 0);
+  const int page_size = program_.limits.page_size;
   reserve(source, 0, length);
   std::copy_n(source.tokens.begin(), length, tokens.begin());
   Sequence& sequence = admit(std::move(tokens), {}, length);
   for (const auto& [place, page] : source.pages) {
-    if (place.second >= length / program_.limits.page_size) continue;
-    sequence.pages[place] = page;
-    page_updates_.push_back({.slot = sequence.slot, .group = place.first, .index = place.second, .page = page});
+    const auto [table, index] = place;
+    if (table == state_table()) {
+      if (length > 0) copies_.push_back({OCTAVO_CLONE, source.snapshots.at(length)[index], add_page(sequence, place)});
+    } else if (index < length / page_size) {
+      if (!is_behind_window(place, length)) announce(sequence, place, page);
+    } else if (index * page_size < length) {
+      copies_.push_back({OCTAVO_CLONE, page, add_page(sequence, place)});
+    }
   }
   return sequence;
 }
@@ -84,14 +103,16 @@ void Runner::release(Sequence& sequence) {
   free_pages_.insert(free_pages_.end(), sequence.own_pages.begin(), sequence.own_pages.end());
 }
 
-void Runner::poison() {
+void Runner::poison(size_t pages) {
   const OctavoLimits& limits = program_.limits;
-  const bool stores = std::ranges::count(program_.ops, OCTAVO_OP_ROPE_STORE, &OctavoOp::kind) > 0;
+  const bool writes_pages = program_.has(OCTAVO_OP_ROPE_STORE) || state_pages_ > 0;
   const int groups = count_of(program_.groups);
+  // With states, most pages are to go to those.
+  const size_t longest = state_pages_ > 0 ? 1 : std::max(limits.tokens / limits.page_size, 1);
   std::vector<int> poisoned;
   do {
-    const int pages = std::min(std::max(limits.tokens / limits.page_size, 1), count_of(free_pages_) / groups);
-    const int count = std::min(pages * limits.page_size, limits.positions);
+    const size_t wanted = std::min(free_pages_.size() / groups, (pages - poisoned.size() - 1) / groups + 1);
+    const int count = std::min(static_cast<int>(std::min(longest, wanted)) * limits.page_size, limits.positions);
     Sequence& sequence = admit(Tokens(count + 1, kPoison));
     while (sequence.length < count) {
       submit({{&sequence, std::min(count - sequence.length, limits.tokens)}});
@@ -100,19 +121,68 @@ void Runner::poison() {
     poisoned.insert(poisoned.end(), sequence.own_pages.begin(), sequence.own_pages.end());
     free_slots_.push_back(sequence.slot);
     sequences_.pop_back();
-  } while (stores && !free_pages_.empty());
+  } while (writes_pages && poisoned.size() < pages && count_of(free_pages_) >= groups + state_pages_);
   free_pages_.insert(free_pages_.end(), poisoned.begin(), poisoned.end());
 }
 
+void Runner::slide(Sequence& sequence) {
+  const size_t freed = std::erase_if(sequence.pages, [&](const auto& entry) {
+    if (!is_behind_window(entry.first, sequence.length) || std::erase(sequence.own_pages, entry.second) == 0)
+      return false;
+    free_pages_.push_back(entry.second);
+    return true;
+  });
+  if (freed > 0) poison(freed);
+}
+
+void Runner::save(Sequence& sequence, OctavoCopyKind kind) {
+  for (auto& [place, page] : sequence.pages) {
+    copies_.push_back({kind, page, take_last(free_host_pages_)});
+    page = copies_.back().to;
+  }
+  release(sequence);
+}
+
+Sequence& Runner::load(const Sequence& saved, OctavoCopyKind kind) {
+  Sequence& sequence = admit(saved.tokens, {}, saved.length);
+  for (const auto& [place, host_page] : saved.pages) {
+    copies_.push_back({kind, host_page, add_page(sequence, place)});
+    free_host_pages_.push_back(host_page);
+  }
+  return sequence;
+}
+
+bool Runner::is_behind_window(std::pair<int, int> place, int length) const {
+  const int window = place.first == state_table() ? 0 : program_.groups[place.first].window;
+  return window > 0 && (place.second + 1) * program_.limits.page_size <= length - (window - 1);
+}
+
+void Runner::announce(Sequence& sequence, std::pair<int, int> place, int page) {
+  sequence.pages[place] = page;
+  page_updates_.push_back({.slot = sequence.slot, .group = place.first, .index = place.second, .page = page});
+}
+
+int Runner::add_page(Sequence& sequence, std::pair<int, int> place) {
+  const int page = sequence.own_pages.emplace_back(take_last(free_pages_));
+  announce(sequence, place, page);
+  return page;
+}
+
 void Runner::reserve(Sequence& sequence, int from, int to) {
+  const auto need = [&](int table, int index) {
+    if (!sequence.pages.contains({table, index})) add_page(sequence, {table, index});
+  };
+  for (int index = 0; index < state_pages_; ++index) need(state_table(), index);
   const int page_size = program_.limits.page_size;
   for (int index = from / page_size; index * page_size < to; ++index) {
-    for (int group = 0; group < count_of(program_.groups); ++group) {
-      if (sequence.pages.contains({group, index})) continue;
-      const int page = sequence.own_pages.emplace_back(take_last(free_pages_));
-      sequence.pages[{group, index}] = page;
-      page_updates_.push_back({.slot = sequence.slot, .group = group, .index = index, .page = page});
-    }
+    for (int group = 0; group < count_of(program_.groups); ++group) need(group, index);
+  }
+}
+
+void Runner::reserve_snapshot(Sequence& sequence, int length) {
+  for (int index = state_pages_; index < 2 * state_pages_; ++index) {
+    sequence.snapshots[length].push_back(add_page(sequence, {state_table(), index}));
+    sequence.pages.erase({state_table(), index});
   }
 }
 
@@ -131,10 +201,12 @@ void Runner::forward(const std::vector<Piece>& pieces) {
     const int end = sequence.length + piece.count;
     OCTAVO_CHECK(piece.count > 0 && piece.outputs <= piece.count && end <= limits.positions);
     reserve(sequence, sequence.length, end);
+    if (piece.snapshot_after > 0) reserve_snapshot(sequence, sequence.length + piece.snapshot_after);
     spans.push_back({.slot = sequence.slot,
                      .token_count = piece.count,
                      .output_count = piece.outputs,
-                     .length_bound = std::min(end + piece.slack, limits.positions)});
+                     .length_bound = std::min(end + piece.slack, limits.positions),
+                     .snapshot_after = piece.snapshot_after});
     for (int position = sequence.length; position < end; ++position) {
       tokens.push_back(token_at(sequence, position));
       flight.tokens.push_back({&sequence, position});
@@ -145,19 +217,23 @@ void Runner::forward(const std::vector<Piece>& pieces) {
     sequence.length = end;
   }
   OCTAVO_CHECK(count_of(tokens) <= limits.tokens && count_of(flight.queries) <= limits.outputs);
+  OCTAVO_CHECK(std::ranges::is_sorted(copies_, {}, &OctavoCopy::kind));
 
   const OctavoStep step{.size = sizeof step,
                         .admission_count = count_of(admissions_),
                         .page_update_count = count_of(page_updates_),
+                        .copy_count = count_of(copies_),
                         .span_count = count_of(spans),
                         .token_count = count_of(tokens),
                         .admissions = admissions_.data(),
                         .page_updates = page_updates_.data(),
+                        .copies = copies_.data(),
                         .spans = spans.data(),
                         .tokens = tokens.data()};
   call("forward", api_.forward, model_.get(), &step);
   admissions_.clear();
   page_updates_.clear();
+  copies_.clear();
 }
 
 void Runner::sample() {

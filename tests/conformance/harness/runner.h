@@ -41,8 +41,9 @@ struct Sequence {
   int prompt_count = 0;
   int slot = 0;
   int length = 0;
-  std::map<std::pair<int, int>, int> pages;  // By group and index.
+  std::map<std::pair<int, int>, int> pages;  // By table and index; host pages once it is saved.
   std::vector<int> own_pages;
+  std::map<int, std::vector<int>> snapshots;       // By length.
   std::map<int, std::map<int, Observation>> rows;  // By value and position.
   std::map<int, Answer> answers;                   // By the position of the logits.
 };
@@ -55,25 +56,42 @@ struct Piece {
   int outputs = 1;
   int slack = 0;  // By how much length_bound is loose.
   int top_logprobs = 3;
+  int snapshot_after = 0;
+};
+
+// Throws Error if the device cannot run the program.
+OctavoFootprint measure(const Device& device, const Program& program);
+
+struct Spare {
+  int snapshots = 0, host_pages = 0;
 };
 
 // Loads a program and plays the engine's part: it hands out slots and shuffled pages, and keeps
 // what comes back.
 class Runner {
  public:
-  // The cache holds `capacity` tokens, and a partial page for each slot.
-  Runner(const Device& device, const Program& program, int capacity);
+  // The cache holds `capacity` tokens, and a partial page and a state for each slot.
+  Runner(const Device& device, const Program& program, int capacity, Spare spare = {});
 
   const Program& program() const { return program_; }
   const std::deque<Sequence>& sequences() const { return sequences_; }
 
   Sequence& admit(Tokens tokens, Settings settings = {}, int length = 0);
-  // Shares the pages of the source's first `length` tokens, computed yet or not.
+  // Shares the pages of the source's first `length` tokens, computed yet or not, but for those behind
+  // a window. It clones a partial page and the snapshot, which earlier steps must have written.
   Sequence& fork(Sequence& source, int length, Tokens tokens);
   // Its slot and pages are the next to be handed out.
   void release(Sequence& sequence);
-  // Fills the arena and every free page with NaNs.
-  void poison();
+  // Fills the arena and the free pages with NaNs: all of them, or those next to be handed out.
+  void poison(size_t pages = SIZE_MAX);
+  // Hands the pages behind its windows to a sequence of NaNs.
+  void slide(Sequence& sequence);
+
+  // Copies go with the next step, and must be asked for in the order of their kinds.
+  // Moves all its pages to the host, and releases it.
+  void save(Sequence& sequence, OctavoCopyKind kind);
+  // Goes on from a saved sequence, in another slot. Its host pages are the next to be handed out.
+  Sequence& load(const Sequence& saved, OctavoCopyKind kind);
 
   void forward(const std::vector<Piece>& pieces);
   void sample();
@@ -95,16 +113,23 @@ class Runner {
     std::vector<OctavoQuery> queries;
   };
 
+  int state_table() const { return static_cast<int>(program_.groups.size()); }
+  bool is_behind_window(std::pair<int, int> place, int length) const;
+  void announce(Sequence& sequence, std::pair<int, int> place, int page);
+  int add_page(Sequence& sequence, std::pair<int, int> place);
   void reserve(Sequence& sequence, int from, int to);
+  void reserve_snapshot(Sequence& sequence, int length);
   void record(const Flight& flight, size_t span_count);
 
   const OctavoBackend& api_;
   const Program& program_;
   std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;
-  std::vector<int> free_slots_, free_pages_;
+  int state_pages_;
+  std::vector<int> free_slots_, free_pages_, free_host_pages_;
   std::deque<Sequence> sequences_;
   std::vector<OctavoAdmission> admissions_;
   std::vector<OctavoPageUpdate> page_updates_;
+  std::vector<OctavoCopy> copies_;
   std::deque<Flight> flights_;
   int steps_ = 0;
 };

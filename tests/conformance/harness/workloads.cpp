@@ -1,5 +1,7 @@
 #include "conformance/harness/workloads.h"
 
+#include "conformance/harness/checks.h"
+
 namespace octavo::conformance {
 namespace {
 
@@ -97,6 +99,37 @@ void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_
     runner.run(pieces);
     std::erase_if(sequences, [&](const Sequence* sequence) { return left(sequence) == 0; });
   }
+}
+
+std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours) {
+  const Program& program = runner.program();
+  const Tokens tokens = random_tokens(length + 1, 1);
+  runner.poison();
+  Sequence& whole = runner.admit(tokens);
+  runner.run_in_chunks(whole, program.limits.tokens, length);
+  runner.release(whole);
+
+  std::string faults;
+  for (const int chunk : chunks) {
+    Sequence& cut = runner.admit(tokens);
+    runner.run_in_chunks(cut, chunk, std::min(length, chunk * 70));
+    runner.release(cut);
+    faults += differences(program, whole, cut);
+  }
+  // Every other neighbour has the same tokens, and so is checked too.
+  std::vector<Sequence*> crowd;
+  for (int i = 0; i <= neighbours; ++i)
+    crowd.push_back(&runner.admit(random_tokens(i == 0 ? length + 1 : 20, 1 + i % 2 * i)));
+  run_randomly(runner, crowd, 40, length);
+  for (size_t i = 0; i < crowd.size() && faults.empty(); i += 2) faults += differences(program, whole, *crowd[i]);
+  return faults;
+}
+
+std::string prompt_faults(Runner& runner, int length, int stride) {
+  Sequence& sequence = runner.admit(random_tokens(length + 1, 2));
+  runner.run_in_chunks(sequence, runner.program().limits.tokens, length);
+  runner.release(sequence);
+  return value_faults(runner, stride);
 }
 
 }  // namespace octavo::conformance

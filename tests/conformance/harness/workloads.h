@@ -34,4 +34,10 @@ void run_row_counts(Runner& runner);
 // Steps of random spans, with random outputs and bounds, until the sequences have no tokens left.
 void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_span, uint64_t seed);
 
+// Runs the tokens whole and alone, then in other chunks, then among others; and returns what differs.
+std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours);
+
+// Checks a prompt against the reference at a stride, before anything else has run.
+std::string prompt_faults(Runner& runner, int length, int stride);
+
 }  // namespace octavo::conformance
