@@ -12,6 +12,7 @@ struct BatchSpan {
   int32_t first_row;
   int32_t token_count;
   int32_t first_position;
+  int32_t snapshot_after;
 };
 
 struct BatchRow {
@@ -21,14 +22,18 @@ struct BatchRow {
 
 struct Batch {
   const int32_t* span_count;
-  const BatchSpan* spans;
+  const BatchSpan* spans;  // The longest first.
   const BatchRow* rows;
-  // The page of `position` is page_tables[(group * slots + slot) * pages_per_slot + position / page_size].
+  // The place of `position`'s page is page_tables[(group * slots + slot) * pages_per_slot + position / page_size].
   // Entries past a sequence's end are stale, but name pages that exist.
   const int32_t* page_tables;
   int32_t slots;
   int32_t pages_per_slot;
   int32_t page_size;
+  const int32_t* row_spans;  // Each row's index in `spans`, or -1.
+  // For each slot, the places of its state's pages and then of its snapshot's.
+  const int32_t* state_tables;
+  int32_t state_pages;
 };
 
 }  // namespace octavo::cuda

@@ -46,8 +46,10 @@ size_t padded_arena_bytes(const OctavoProgram& program) {
 
 }  // namespace
 
+uint64_t Forward::workspace_bytes(const OctavoProgram& program) { return padded_arena_bytes(program); }
+
 Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-                 const Attention& attention)
+                 const Attention& attention, DeltaRules& delta_rules)
     : weights_(weights),
       slots_(slots),
       attention_(attention),
@@ -63,6 +65,8 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       if (add_linear(gpu, program, op.linear, sole_reader(op.linear.out))) ++index;
     } else if (op.kind == OCTAVO_OP_ROPE_STORE) {
       if (add_rope_store(program, op.rope_store, sole_reader(op.rope_store.out))) ++index;
+    } else if (op.kind == OCTAVO_OP_DELTA_RULE) {
+      add_delta_rule(program, op.delta_rule, delta_rules);
     } else {
       add_single(op);
     }
@@ -105,12 +109,20 @@ void Forward::add_single(const OctavoOp& op) {
       return add(op.select.out,
                  [in, rows = arrays.output_rows](auto& queue, auto& out) { select_rows(queue, out, in, rows); });
     default: {
-      const AttentionCall call = {op.attention, in, address(op.attention.out)};
+      const AttentionCall call = {op.attention, in, address(op.attention.out),
+                                  static_cast<const float*>(weights_[op.attention.sinks])};
       stages_.push_back({op.attention.out, [this, call](const Queue& queue, const Rows&, const AttentionStep& step) {
                            attention_.attend(queue, step, call);
                          }});
     }
   }
+}
+
+void Forward::add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules) {
+  const delta::Layer layer = delta_rules.add(program, op, weights_, address(op.in), address(op.out));
+  stages_.push_back({op.out, [&delta_rules, layer](const Queue& queue, const Rows&, const AttentionStep& step) {
+                       delta_rules.launch(queue, step.batch, step.rows, layer);
+                     }});
 }
 
 bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op,
@@ -158,7 +170,8 @@ bool Forward::add_rope_store(const OctavoProgram& program, const OctavoRopeStore
                        }});
     return false;
   }
-  const AttentionCall call = {sole_reader->attention, store.out, address(sole_reader->attention.out)};
+  const AttentionCall call = {sole_reader->attention, store.out, address(sole_reader->attention.out),
+                              static_cast<const float*>(weights_[sole_reader->attention.sinks])};
   stages_.push_back({op.out, [this, store, call](const Queue& queue, const Rows&, const AttentionStep& step) {
                        attention_.rope_store_and_attend(queue, step, store, call);
                      }});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/attention/attention.h"
+#include "cuda/delta/delta_rules.h"
 #include "cuda/linear/linears.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/slots.h"
@@ -16,8 +17,10 @@ namespace octavo::cuda {
 // A program's ops as launches, with neighbours fused and addresses resolved, and the arena that they work in.
 class Forward {
  public:
+  static uint64_t workspace_bytes(const OctavoProgram& program);
+
   Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-          const Attention& attention);
+          const Attention& attention, DeltaRules& delta_rules);
   Forward(const Forward&) = delete;
 
   // Comes between the weights' upload and the first launch.
@@ -41,6 +44,7 @@ class Forward {
   // Each adds a stage. Those that take `sole_reader`, the next op if no other reads their output, may take it in too,
   // and say so.
   void add_single(const OctavoOp& op);
+  void add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules);
   bool add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op, const OctavoOp* sole_reader);
   bool add_rope_store(const OctavoProgram& program, const OctavoRopeStore& op, const OctavoOp* sole_reader);
 

@@ -24,6 +24,16 @@ int graph_rows(int rows) {
   return round_up(rows, rows <= 64 ? 8 : rows <= 256 ? 32 : 64);
 }
 
+// Without attention, pages hold only states and may have any size.
+PageShape page_shape(const OctavoProgram& program) {
+  const PageShape shape = Attention::page_shape(program);
+  return shape.bytes() > 0 ? shape : PageShape{.planes = 1, .cell_bytes = 16 * PageShape::kCellUnit};
+}
+
+int count_state_pages(const OctavoProgram& program) {
+  return static_cast<int>(ceil_div(DeltaRules::state_bytes(program), page_shape(program).bytes()));
+}
+
 // Comes before the members that take the device's memory.
 Stream accept(const Device& device, const OctavoProgram& program) {
   require_supported(program);
@@ -45,11 +55,12 @@ Model::Model(const Device& device, const OctavoProgram& program)
       limits_(program.limits),
       stream_(accept(device, program)),
       queue_{stream_.get(), device.gpu()},
-      page_shape_(Attention::page_shape(program)),
+      page_shape_(page_shape(program)),
       attention_(program, device.gpu()),
+      delta_rules_(program),
       weights_(program),
-      slots_(limits_, program.cache_group_count),
-      forward_(device.gpu(), program, weights_, slots_, attention_),
+      slots_(limits_, program.cache_group_count, count_state_pages(program)),
+      forward_(device.gpu(), program, weights_, slots_, attention_, delta_rules_),
       sampler_(limits_, forward_.value(program.logits).width, static_cast<float*>(forward_.address(program.logits)),
                slots_.arrays().lengths, slots_.arrays().last_tokens) {
   while (frames_.size() < kStepsInFlight) frames_.emplace_back(limits_);
@@ -60,11 +71,17 @@ Model::Model(const Device& device, const OctavoProgram& program)
 // A device that has failed has nothing left to wait for.
 Model::~Model() { cudaStreamSynchronize(stream_.get()); }
 
-OctavoFootprint Model::measure(const Device& /*device*/, const OctavoProgram& program) {
+OctavoFootprint Model::measure(const Device& device, const OctavoProgram& program) {
   require_supported(program);
-  OctavoFootprint footprint = {.size = sizeof footprint,
-                               .workspace_bytes = program.arena_bytes + Attention::workspace_bytes(),
-                               .page_bytes = Attention::page_shape(program).bytes()};
+  const int state_pages = count_state_pages(program);
+  OctavoFootprint footprint = {
+      .size = sizeof footprint,
+      .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
+                         Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
+                         Sampler::workspace_bytes(program.limits, program.values[program.logits].width) +
+                         Attention::workspace_bytes(program, device.gpu()),
+      .page_bytes = page_shape(program).bytes(),
+      .state_pages = state_pages};
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
     footprint.weight_bytes += weight.rows * backend::row_bytes(weight);
   }
@@ -72,10 +89,10 @@ OctavoFootprint Model::measure(const Device& /*device*/, const OctavoProgram& pr
 }
 
 void Model::allocate_cache(int32_t pages, int32_t host_pages) {
-  if (host_pages > 0) throw backend::Failure(OCTAVO_UNSUPPORTED, "the CUDA back end does not support host pages");
   device_.bind();
-  cache_ = allocate<std::byte>(pages * page_shape_.bytes());
-  attention_.use_cache({page_shape_, cache_.get(), pages * page_shape_.cell_bytes});
+  cache_ = std::make_unique<Cache>(device_, page_shape_, pages, host_pages);
+  attention_.use_cache(cache_->layout());
+  delta_rules_.use_cache(cache_->layout());
 }
 
 void Model::forward(const OctavoStep& step) {
@@ -93,9 +110,13 @@ void Model::forward(const OctavoStep& step) {
   if (as_graph) rows.tokens = rows.outputs = std::min({graph_rows(rows.tokens), limits_.tokens, limits_.outputs});
 
   sampler_.admit(queue_, frame.staging, std::span(step.admissions, step.admission_count));
-  slots_.begin_step(queue_, frame.staging, step, rows);
+  slots_.begin_step(queue_, frame.staging, cache_->layout(), step, rows);
   const AttentionPlan plan = attention_.plan(queue_, step);
+  delta_rules_.plan(step);
+  const std::span copies(step.copies, step.copy_count);
+  cache_->copy_before_spans(queue_, frame.staging, copies);
   as_graph ? replay(rows.tokens, plan) : forward_.launch(queue_, rows, plan);
+  cache_->copy_beside_spans(copies);
 }
 
 void Model::replay(int rows, AttentionPlan plan) {

@@ -3,10 +3,13 @@
 #include <octavo/backend.h>
 
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "cuda/attention/attention.h"
+#include "cuda/cache/cache.h"
+#include "cuda/delta/delta_rules.h"
 #include "cuda/device.h"
 #include "cuda/forward.h"
 #include "cuda/sampler/sampler.h"
@@ -16,7 +19,7 @@
 
 namespace octavo::cuda {
 
-// A loaded program. Everything runs on one stream, and the host waits only in `wait`.
+// A loaded program. All kernels run on one stream, and the host waits only in `wait`.
 class Model {
  public:
   Model(const Device& device, const OctavoProgram& program);
@@ -51,13 +54,14 @@ class Model {
   Stream stream_;
   Queue queue_;
   PageShape page_shape_;
-  DeviceBuffer<std::byte> cache_;
   Attention attention_;
+  DeltaRules delta_rules_;
   Weights weights_;
   Slots slots_;
   Forward forward_;
   Sampler sampler_;
   std::vector<Frame> frames_;
+  std::unique_ptr<Cache> cache_;
   std::map<std::pair<int, AttentionPlan>, Graph> graphs_;
   uint64_t submitted_ = 0;
   uint64_t retired_ = 0;

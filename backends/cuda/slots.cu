@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <span>
 
 #include "cuda/slots.h"
@@ -18,7 +19,9 @@ struct alignas(8) StagedRow {
   int32_t token;
 };
 
-struct alignas(16) StagedSpan : BatchSpan {};
+struct alignas(16) StagedSpan {
+  int32_t slot, first_row, token_count, snapshot_after;
+};
 
 struct StagedStep {
   std::span<StagedEntry> lengths, pages;
@@ -59,56 +62,76 @@ __global__ void __launch_bounds__(kThreads) begin_step_kernel(const Slots::Array
   output_rows.for_each([&](int i, int32_t row) { to.output_rows[i] = row; });
   __syncthreads();
 
-  spans.for_each([&](int i, BatchSpan span) {
-    span.first_position = to.lengths[span.slot];
-    to.lengths[span.slot] = span.first_position + span.token_count;
-    to.spans[i] = span;
+  spans.for_each([&](int i, StagedSpan span) {
+    const int32_t length = to.lengths[span.slot];
+    to.lengths[span.slot] = length + span.token_count;
+    to.spans[i] = {span.slot, span.first_row, span.token_count, length, span.snapshot_after};
   });
   __syncthreads();
 
   rows.for_each([&](int i, StagedRow row) {
     const BatchSpan span = row.span < 0 ? BatchSpan{.slot = -1, .first_row = i} : to.spans[row.span];
     to.rows[i] = {span.slot, span.first_position + i - span.first_row};
+    to.row_spans[i] = row.span;
     to.tokens[i] = row.token == OCTAVO_NONE ? to.last_tokens[span.slot] : row.token;
   });
 }
 
+size_t count_group_entries(const OctavoLimits& limits, int groups) {
+  return static_cast<size_t>(groups) * limits.slots * ceil_div(limits.positions, limits.page_size);
+}
+
+// Returns the words that the arrays take, and places them if there is memory.
+size_t lay_out(const OctavoLimits& limits, int groups, int state_pages, int32_t* memory, Slots::Arrays& arrays) {
+  const size_t table_entries = count_group_entries(limits, groups) + size_t{2} * state_pages * limits.slots;
+  if (table_entries > INT32_MAX) throw backend::Failure(OCTAVO_UNSUPPORTED, "the page tables would exceed 8 GiB");
+  size_t words = 0;
+  const auto place = [&]<typename T>(T*& array, size_t count) {
+    if (memory != nullptr) array = reinterpret_cast<T*>(memory + words);
+    words += round_up(count * (sizeof(T) / sizeof(int32_t)), 64);
+  };
+  place(arrays.lengths, limits.slots);
+  place(arrays.last_tokens, limits.slots);
+  place(arrays.page_tables, table_entries);
+  place(arrays.span_count, 1);
+  place(arrays.spans, limits.slots);
+  place(arrays.rows, limits.tokens);
+  place(arrays.row_spans, limits.tokens);
+  place(arrays.tokens, limits.tokens);
+  place(arrays.output_rows, limits.outputs);
+  return words;
+}
+
 }  // namespace
 
-Slots::Slots(const OctavoLimits& limits, int groups) {
-  const int pages_per_slot = ceil_div(limits.positions, limits.page_size);
-  const size_t table_entries = static_cast<size_t>(groups) * limits.slots * pages_per_slot;
-  if (table_entries > INT32_MAX) throw backend::Failure(OCTAVO_UNSUPPORTED, "the page tables would exceed 8 GiB");
+uint64_t Slots::workspace_bytes(const OctavoLimits& limits, int groups, int state_pages) {
+  Arrays unplaced;
+  return lay_out(limits, groups, state_pages, nullptr, unplaced) * sizeof(int32_t);
+}
 
-  // Run first to measure, and then to place.
-  const auto lay_out = [&](int32_t* memory) {
-    size_t words = 0;
-    const auto place = [&]<typename T>(T*& array, size_t count) {
-      if (memory != nullptr) array = reinterpret_cast<T*>(memory + words);
-      words += round_up(count * (sizeof(T) / sizeof(int32_t)), 64);
-    };
-    place(arrays_.lengths, limits.slots);
-    place(arrays_.last_tokens, limits.slots);
-    place(arrays_.page_tables, table_entries);
-    place(arrays_.span_count, 1);
-    place(arrays_.spans, limits.slots);
-    place(arrays_.rows, limits.tokens);
-    place(arrays_.tokens, limits.tokens);
-    place(arrays_.output_rows, limits.outputs);
-    return words;
-  };
-  memory_ = allocate_zeros<int32_t>(lay_out(nullptr));
-  lay_out(memory_.get());
+Slots::Slots(const OctavoLimits& limits, int groups, int state_pages)
+    : groups_(groups),
+      memory_(allocate_zeros<int32_t>(workspace_bytes(limits, groups, state_pages) / sizeof(int32_t))) {
+  lay_out(limits, groups, state_pages, memory_.get(), arrays_);
   batch_ = {.span_count = arrays_.span_count,
             .spans = arrays_.spans,
             .rows = arrays_.rows,
             .page_tables = arrays_.page_tables,
             .slots = limits.slots,
-            .pages_per_slot = pages_per_slot,
-            .page_size = limits.page_size};
+            .pages_per_slot = ceil_div(limits.positions, limits.page_size),
+            .page_size = limits.page_size,
+            .row_spans = arrays_.row_spans,
+            .state_tables = arrays_.page_tables + count_group_entries(limits, groups),
+            .state_pages = state_pages};
 }
 
-void Slots::begin_step(const Queue& queue, Staging& staging, const OctavoStep& step, RowCounts padded) const {
+int32_t Slots::entry_of(const OctavoPageUpdate& update) const {
+  const int slot_entries = update.group == groups_ ? 2 * batch_.state_pages : batch_.pages_per_slot;
+  return update.group * batch_.slots * batch_.pages_per_slot + update.slot * slot_entries + update.index;
+}
+
+void Slots::begin_step(const Queue& queue, Staging& staging, const CacheLayout& cache, const OctavoStep& step,
+                       RowCounts padded) const {
   const StagedStep staged = {.lengths = staging.take<StagedEntry>(step.admission_count),
                              .pages = staging.take<StagedEntry>(step.page_update_count),
                              .spans = staging.take<StagedSpan>(step.span_count),
@@ -117,17 +140,19 @@ void Slots::begin_step(const Queue& queue, Staging& staging, const OctavoStep& s
   for (int i = 0; i < step.admission_count; ++i)
     staged.lengths[i] = {step.admissions[i].slot, step.admissions[i].length};
   for (int i = 0; i < step.page_update_count; ++i) {
-    const OctavoPageUpdate& update = step.page_updates[i];
-    staged.pages[i] = {(update.group * batch_.slots + update.slot) * batch_.pages_per_slot + update.index, update.page};
+    staged.pages[i] = {entry_of(step.page_updates[i]), cache.place_of(step.page_updates[i].page)};
   }
   int row = 0, output = 0;
   for (int i = 0; i < step.span_count; ++i) {
     const OctavoSpan& span = step.spans[i];
-    staged.spans[i] = {{.slot = span.slot, .first_row = row, .token_count = span.token_count}};
-    for (int left = span.token_count; left > 0; --left, ++row) {
-      staged.rows[row] = {i, step.tokens[row]};
-      if (left <= span.output_count) staged.output_rows[output++] = row;
-    }
+    staged.spans[i] = {span.slot, row, span.token_count, span.snapshot_after};
+    row += span.token_count;
+    for (int left = span.output_count; left > 0; --left) staged.output_rows[output++] = row - left;
+  }
+  if (row > step.span_count) std::ranges::sort(staged.spans, std::greater(), &StagedSpan::token_count);
+  for (int i = 0; i < step.span_count; ++i) {
+    const StagedSpan span = staged.spans[i];
+    for (int r = span.first_row; r < span.first_row + span.token_count; ++r) staged.rows[r] = {i, step.tokens[r]};
   }
   std::fill(staged.rows.begin() + row, staged.rows.end(), StagedRow{-1, 0});
   std::fill(staged.output_rows.begin() + output, staged.output_rows.end(), 0);

@@ -3,6 +3,7 @@
 #include <octavo/backend.h>
 
 #include "cuda/batch.h"
+#include "cuda/cache/layout.h"
 #include "cuda/support/queue.h"
 #include "cuda/support/staging.h"
 
@@ -23,23 +24,30 @@ class Slots {
   struct Arrays {
     int32_t* lengths;
     int32_t* last_tokens;
-    int32_t* page_tables;
+    int32_t* page_tables;  // The groups', and then the states'.
     int32_t* span_count;
     BatchSpan* spans;
     BatchRow* rows;
+    int32_t* row_spans;
     int32_t* tokens;       // Of each token row.
     int32_t* output_rows;  // The token row of each output row.
   };
 
-  Slots(const OctavoLimits& limits, int groups);
+  static uint64_t workspace_bytes(const OctavoLimits& limits, int groups, int state_pages);
+
+  Slots(const OctavoLimits& limits, int groups, int state_pages);
 
   const Arrays& arrays() const { return arrays_; }
   const Batch& batch() const { return batch_; }
 
   // Applies the step and lays out its rows, with harmless ones after them up to `padded`.
-  void begin_step(const Queue& queue, Staging& staging, const OctavoStep& step, RowCounts padded) const;
+  void begin_step(const Queue& queue, Staging& staging, const CacheLayout& cache, const OctavoStep& step,
+                  RowCounts padded) const;
 
  private:
+  int32_t entry_of(const OctavoPageUpdate& update) const;
+
+  int groups_;
   DeviceBuffer<int32_t> memory_;
   Arrays arrays_;
   Batch batch_;

@@ -1,9 +1,11 @@
 #include "cuda/supported.h"
 
+#include <bit>
 #include <span>
 #include <string>
 
 #include "common/entry.h"
+#include "cuda/delta/kernels.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/sampler/kernels.h"
 
@@ -20,6 +22,15 @@ void require_at_most(int count, int most, const std::string& what) {
 
 void require_known(int kind, int last, const std::string& what) {
   if (kind < 0 || kind > last) refuse(what + " kind " + std::to_string(kind));
+}
+
+void require_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op) {
+  for (const auto& [dim, name] : {std::pair(op.key_dim, "key"), std::pair(op.value_dim, "value")}) {
+    if (dim >= delta::kDimUnit && dim <= delta::kMaxDim && std::has_single_bit<unsigned>(dim)) continue;
+    refuse(std::string("a delta rule's ") + name + " heads of size " + std::to_string(dim) +
+           ": it must be 32, 64 or 128");
+  }
+  require_at_most(program.weights[op.convolution].rows, delta::kMaxTaps, "a delta rule's convolution with a length");
 }
 
 void require_op(const OctavoProgram& program, const OctavoOp& op) {
@@ -43,6 +54,10 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
     case OCTAVO_OP_ACTIVATION:
       require_known(op.activation.kind, OCTAVO_RELU, "activation");
       require_octets(op.activation.out, "an activation");
+      break;
+    case OCTAVO_OP_DELTA_RULE:
+      require_octets(op.delta_rule.in, "a delta rule's input");
+      require_delta_rule(program, op.delta_rule);
       break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
     case OCTAVO_OP_ROPE_STORE:

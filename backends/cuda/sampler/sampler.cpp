@@ -22,6 +22,12 @@ std::vector<LogitEdit> merge_edits(const OctavoAdmission& admission) {
 
 }  // namespace
 
+uint64_t Sampler::workspace_bytes(const OctavoLimits& limits, int vocabulary) {
+  const size_t row_bytes = ceil_div(vocabulary, 32) * sizeof(uint32_t) + sizeof(SampleRow) +
+                           ceil_div(vocabulary, kChunkTokens) * sizeof(ChunkSummary);
+  return limits.outputs * row_bytes + sizeof(uint32_t) * limits.slots * vocabulary;
+}
+
 Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths,
                  int32_t* last_tokens)
     : settings_(limits.slots),

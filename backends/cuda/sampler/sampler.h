@@ -13,6 +13,8 @@ namespace octavo::cuda {
 // Answers a step's queries from its logits, and keeps the slots' sampling settings and counts.
 class Sampler {
  public:
+  static uint64_t workspace_bytes(const OctavoLimits& limits, int vocabulary);
+
   // `lengths` and `last_tokens` are the slots', on the device.
   Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths, int32_t* last_tokens);
 

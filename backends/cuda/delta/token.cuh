@@ -1,0 +1,277 @@
+// All the arithmetic of a token. Decode and prefill differ only in how they move data between these functions, and so
+// give the same bits.
+
+#pragma once
+
+#include "cuda/delta/kernels.h"
+#include "cuda/rowwise/activation.cuh"
+#include "cuda/support/ptx.cuh"
+
+namespace octavo::cuda::delta {
+
+// ---- Where a state lies ----
+
+// One layer's part of a slot's state, or of its snapshot.
+class StatePages {
+ public:
+  __device__ static StatePages own(const Problem& problem, int slot) { return {problem, 2 * slot}; }
+  __device__ static StatePages snapshot(const Problem& problem, int slot) { return {problem, 2 * slot + 1}; }
+
+  // The matrices' columns from `column` on, counted through the heads.
+  __device__ float4* matrix(int column) const {
+    return reinterpret_cast<float4*>(at(column * problem_.key_dim * sizeof(float)));
+  }
+
+  // An octet of the input at one of the last positions.
+  __device__ uint4& history(int position, int column) const {
+    const unsigned element = static_cast<unsigned>(position) % kMaxTaps * problem_.z_column() + column;
+    return *reinterpret_cast<uint4*>(at(problem_.history_offset() + element * sizeof(uint16_t)));
+  }
+
+ private:
+  __device__ StatePages(const Problem& problem, int table)
+      : problem_(problem), places_(problem.batch.state_tables + table * problem.batch.state_pages) {}
+
+  __device__ std::byte* at(unsigned offset) const {
+    const CacheLayout& cache = problem_.cache;
+    const unsigned planes = cache.shape.planes, cell_units = cache.shape.cell_bytes / kUnitBytes;
+    const unsigned unit = problem_.first_unit + offset / kUnitBytes, cell = unit / cell_units;
+    return cache.cell(cell % planes, places_[cell / planes]) + (unit % cell_units * kUnitBytes + offset % kUnitBytes);
+  }
+
+  const Problem& problem_;
+  const int32_t* places_;
+};
+
+__device__ inline const uint16_t* input_row(const Problem& problem, int row) {
+  return problem.in + static_cast<size_t>(row) * problem.in_width;
+}
+
+// An octet of the input of a span's token, or with a negative index of one just before the span.
+__device__ inline uint4 load_input(const Problem& problem, const BatchSpan& span, int index, int column) {
+  if (index >= 0) return *reinterpret_cast<const uint4*>(input_row(problem, span.first_row + index) + column);
+  const int position = span.first_position + index;
+  return position < 0 ? uint4{} : StatePages::own(problem, span.slot).history(position, column);
+}
+
+// ---- Before and after the recurrence. Half a warp, a team, takes one head of one token: an octet for each lane. ----
+
+inline constexpr int kTeamSize = kMaxDim / 8;
+
+__device__ inline int team() { return threadIdx.x / kTeamSize; }
+__device__ inline int team_element() { return threadIdx.x % kTeamSize * 8; }
+
+__device__ inline float sum_of_squares(const Octet& x) {
+  float sum = 0.0F;
+#pragma unroll
+  for (const float element : x.at) sum = fmaf(element, element, sum);
+  const unsigned lanes = 0xFFFFU << (threadIdx.x & kTeamSize);
+#pragma unroll
+  for (int bit = kTeamSize / 2; bit > 0; bit /= 2) sum += __shfl_xor_sync(lanes, sum, bit);
+  return sum;
+}
+
+__device__ inline Octet load_floats(const float* source) {
+  const float4 a = reinterpret_cast<const float4*>(source)[0], b = reinterpret_cast<const float4*>(source)[1];
+  return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
+__device__ inline void store_floats(float* target, const Octet& x, float factor) {
+  reinterpret_cast<float4*>(target)[0] = {x.at[0] * factor, x.at[1] * factor, x.at[2] * factor, x.at[3] * factor};
+  reinterpret_cast<float4*>(target)[1] = {x.at[4] * factor, x.at[5] * factor, x.at[6] * factor, x.at[7] * factor};
+}
+
+// A lane's share of one of the convolved heads.
+struct Head {
+  enum Kind { kQuery, kKey, kValue };
+
+  __device__ Head(const Shape& shape, Kind head_kind, int head_index) : kind(head_kind), index(head_index) {
+    const int dim = kind == kValue ? shape.value_dim : shape.key_dim;
+    column = kind * shape.key_heads * shape.key_dim + index * dim + team_element();
+    exists = team_element() < dim;
+  }
+
+  Kind kind;
+  int index;
+  int column;
+  bool exists;  // The lane is not past the head's end.
+};
+
+// A lane's inputs, the token's own last.
+struct Window {
+  uint4 inputs[kMaxTaps] = {};
+};
+
+struct alignas(16) QueryAndKey {
+  float query[kMaxDim];
+  float key[kMaxDim];
+};
+
+// With the value multiplied by beta = sigmoid(b) beforehand, a step is S = decay S + outer(k, v - erasure k S).
+struct alignas(8) Gates {
+  float decay;
+  float erasure;
+};
+
+template <typename T>
+__device__ Octet convolve(const Problem& problem, const Window& window, int column) {
+  Octet sum = {};
+#pragma unroll
+  for (int tap = 0; tap < kMaxTaps; ++tap) {
+    const int row = tap - (kMaxTaps - problem.taps);
+    const uint16_t* const weights = problem.convolution + row * problem.z_column() + column;
+    const Octet weight = unpack<T>(row < 0 ? uint4{} : *reinterpret_cast<const uint4*>(weights));
+    const Octet x = unpack<T>(window.inputs[tap]);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sum.at[i] = fmaf(weight.at[i], x.at[i], sum.at[i]);
+  }
+#pragma unroll
+  for (float& element : sum.at) element = activate<OCTAVO_SILU>(element);
+  return sum;
+}
+
+// Writes a query or key head, padded with zeros.
+template <typename T>
+__device__ void prepare_key(const Problem& problem, const Head& head, const Window& window, QueryAndKey& out) {
+  const Octet x = head.exists ? convolve<T>(problem, window, head.column) : Octet{};
+  const float factor = rsqrtf(sum_of_squares(x) + 1e-6F);
+  if (head.kind == Head::kQuery) {
+    store_floats(out.query + team_element(), x, factor * rsqrtf(static_cast<float>(problem.key_dim)));
+  } else {
+    store_floats(out.key + team_element(), x, factor);
+  }
+}
+
+// Writes a value head and its gates.
+template <typename T>
+__device__ void prepare_value(const Problem& problem, const Head& head, const Window& window, int row, float* values,
+                              Gates& gates) {
+  if (!head.exists) return;
+  const T* const in = reinterpret_cast<const T*>(input_row(problem, row)) + head.index;
+  const float b = to_float(in[problem.b_column()]);
+  const float a = to_float(in[problem.a_column()]) + problem.decay_bias[head.index];
+  const float rate = problem.decay_rate[head.index];
+  const Octet x = convolve<T>(problem, window, head.column);
+  const float beta = times_sigmoid(1.0F, b);
+  const float decay = expf(-rate * (fmaxf(a, 0.0F) + log1pf(expf(-fabsf(a)))));
+  store_floats(values + team_element(), x, beta);
+  if (team_element() == 0) gates = {decay, decay * beta};
+}
+
+// Turns a head's results into its part of the op's output. What else it needs is loaded before they are known.
+template <typename T>
+class Finisher {
+ public:
+  __device__ Finisher(const Problem& problem, int row, int head) : problem_(problem) {
+    const int column = head * problem.value_dim + team_element();
+    if (team_element() >= problem.value_dim) return;
+    out_ = problem.out + static_cast<size_t>(row) * problem.value_columns() + column;
+    z_ = *reinterpret_cast<const uint4*>(input_row(problem, row) + problem.z_column() + column);
+    weights_ = *reinterpret_cast<const uint4*>(problem.norm + team_element());
+  }
+
+  __device__ void finish(const float* results) const {
+    Octet x = out_ != nullptr ? load_floats(results + team_element()) : Octet{};
+    const float scale = rsqrtf(sum_of_squares(x) / static_cast<float>(problem_.value_dim) + problem_.norm_epsilon);
+    const Octet z = unpack<T>(z_), weights = unpack<T>(weights_);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * weights.at[i] * activate<OCTAVO_SILU>(z.at[i]);
+    if (out_ != nullptr) *reinterpret_cast<uint4*>(out_) = pack<T>(x);
+  }
+
+ private:
+  const Problem& problem_;
+  uint16_t* out_ = nullptr;
+  uint4 z_ = {}, weights_ = {};
+};
+
+// ---- The recurrence ----
+
+__device__ inline float2 add(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+
+// Eight columns of a head's matrix in a warp's registers. The columns of a matrix never meet, so its strips can run
+// anywhere. Lane l has pair l % 4 of the columns, and part l / 4 of the keys: four of every 32.
+class Strip {
+ public:
+  static constexpr int kColumns = 8;
+  static constexpr int kPairs = kColumns / 2;
+  static constexpr int kParts = kWarpSize / kPairs;
+
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static int pair() { return lane() % kPairs; }
+
+  // A strip is stored as its registers are, and lies within one unit. Null stands for zeros.
+  __device__ void load(const float4* source, int key_dim) {
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const bool stored = source != nullptr && i / 2 * kDimUnit < key_dim;
+      cells_[i / 2][i % 2] = stored ? __ldcs(source + i * kWarpSize + lane()) : float4{};
+    }
+  }
+
+  __device__ void store(float4* target, int key_dim) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      if (i / 2 * kDimUnit < key_dim) __stcs(target + i * kWarpSize + lane(), cells_[i / 2][i % 2]);
+    }
+  }
+
+  // Takes in a token, and returns this lane's part of q S.
+  __device__ float2 advance(const QueryAndKey& token, float2 values, Gates gates) {
+    float4 keys[kChunks];
+    float2 recalled = {};
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      keys[i] = own_elements(token.key, i);
+      recalled = {dot(keys[i], cells_[i][0], recalled.x), dot(keys[i], cells_[i][1], recalled.y)};
+    }
+    recalled = sum_parts(recalled);
+    float2 result = {};
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      update(cells_[i][0], gates.decay, keys[i], fmaf(-gates.erasure, recalled.x, values.x));
+      update(cells_[i][1], gates.decay, keys[i], fmaf(-gates.erasure, recalled.y, values.y));
+      const float4 queries = own_elements(token.query, i);
+      result = {dot(queries, cells_[i][0], result.x), dot(queries, cells_[i][1], result.y)};
+    }
+    return result;
+  }
+
+  // Both add a pair's parts in the same tree: from the lanes' registers, or from where they have stored them.
+  __device__ static float2 sum_parts(float2 part) {
+#pragma unroll
+    for (int bit = kPairs; bit < kWarpSize; bit *= 2) {
+      part = add(part, {__shfl_xor_sync(kAllLanes, part.x, bit), __shfl_xor_sync(kAllLanes, part.y, bit)});
+    }
+    return part;
+  }
+
+  template <int Count = kParts>
+  __device__ static float2 sum_stored_parts(const float2* first) {
+    if constexpr (Count == 1) {
+      return *first;
+    } else {
+      return add(sum_stored_parts<Count / 2>(first), sum_stored_parts<Count / 2>(first + Count / 2 * kPairs));
+    }
+  }
+
+ private:
+  static constexpr int kChunks = kMaxDim / kDimUnit;
+
+  __device__ static float4 own_elements(const float* head, int chunk) {
+    return reinterpret_cast<const float4*>(head)[chunk * kParts + lane() / kPairs];
+  }
+
+  __device__ static float dot(float4 a, float4 b, float sum) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+  }
+
+  __device__ static void update(float4& cells, float decay, float4 keys, float change) {
+    cells = {fmaf(keys.x, change, cells.x * decay), fmaf(keys.y, change, cells.y * decay),
+             fmaf(keys.z, change, cells.z * decay), fmaf(keys.w, change, cells.w * decay)};
+  }
+
+  float4 cells_[kChunks][2];
+};
+
+}  // namespace octavo::cuda::delta
