@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "cuda/attention/schedule.h"
@@ -13,13 +14,20 @@ namespace octavo::cuda::attention {
 namespace {
 
 constexpr OctavoLimits kLimits = {.slots = 1024, .tokens = 8192, .positions = 300'000};
-constexpr ScheduleShape kLlama = {
-    .group = 4, .kv_heads = 8, .decode_blocks = 264, .prefill_blocks = 132, .partials = 15'000};
+constexpr ScheduleShape kLlama = {.group = 4,
+                                  .kv_heads = 8,
+                                  .width = 128,
+                                  .window = kNoWindow,
+                                  .decode_blocks = 264,
+                                  .prefill_blocks = 132,
+                                  .partials = 15'000};
 
-Schedule schedule_of(int spans, int tokens, int length) {
+Schedule schedule_of(int spans, int tokens, int length, int window = kNoWindow) {
   std::vector<OctavoSpan> all(spans);
   for (int slot = 0; slot < spans; ++slot) all[slot] = {slot, tokens, 1, length};
-  return make_schedule(all, kLlama);
+  ScheduleShape shape = kLlama;
+  shape.window = window;
+  return make_schedule(all, shape);
 }
 
 std::vector<OctavoSpan> random_spans(std::mt19937& random) {
@@ -36,7 +44,8 @@ std::vector<OctavoSpan> random_spans(std::mt19937& random) {
 }
 
 // The parts of one run of rows must tile its keys from the left, each after the first with exactly one segment.
-void expect_foldable(std::vector<Work> parts, int keys) {
+void expect_foldable(std::vector<Work> parts, int keys, const ScheduleShape& shape) {
+  const auto end_of = [&](int tile) { return segment_end(tile, shape.width, shape.window); };
   std::ranges::sort(parts, {}, &Work::part);
   int tile = 0;
   for (int part = 0; part < std::ssize(parts); ++part) {
@@ -44,14 +53,14 @@ void expect_foldable(std::vector<Work> parts, int keys) {
     expected.part = part;
     expected.part_count = static_cast<int>(parts.size());
     expected.first_tile = tile;
-    if (part > 0) expected.end_tile = segment_end(tile);
+    if (part > 0) expected.end_tile = end_of(tile);
     EXPECT_EQ(parts[part], expected);
     tile = expected.end_tile;
   }
-  EXPECT_GE(int64_t{tile} * kTileKeys, keys);
+  EXPECT_GE(int64_t{tile} * tile_keys(shape.width), keys);
   if (parts.size() == 1) return;
   int boundary = 0;
-  while (boundary < parts[0].end_tile) boundary = segment_end(boundary);
+  while (boundary < parts[0].end_tile) boundary = end_of(boundary);
   EXPECT_EQ(boundary, parts[0].end_tile);
 }
 
@@ -77,7 +86,7 @@ void expect_complete(const std::vector<OctavoSpan>& spans, const ScheduleShape& 
       row += work.row_count;
       ASSERT_LE(row, end);
       EXPECT_EQ(work.slot, span.slot);
-      expect_foldable(parts, span.length_bound - (end - row) / shape.group);
+      expect_foldable(parts, span.length_bound - (end - row) / shape.group, shape);
       if (work.part_count == 1) continue;
       EXPECT_GE(work.first_partial, free_partial);
       free_partial = work.first_partial + work.part_count * work.row_count;
@@ -94,7 +103,13 @@ TEST(AttentionSchedule, CoversEveryRowAndKeyOnceWithinItsWorkspace) {
       ScheduleShape shape = kLlama;
       shape.group = group;
       shape.partials = partials;
-      for (int trial = 0; trial < 20; ++trial) expect_complete(random_spans(random), shape);
+      for (const int window : {1, 128, 1000, 5000, 20'000, kNoWindow}) {
+        shape.window = window;
+        for (const int width : {64, 128, 256}) {
+          shape.width = width;
+          expect_complete(random_spans(random), shape);
+        }
+      }
     }
   }
 }
@@ -105,16 +120,40 @@ TEST(AttentionSchedule, DividesKeysOnlyWhereBlocksWouldBeIdle) {
   EXPECT_EQ(schedule_of(256, 1, 32'768).decode.size(), 256);
 }
 
+TEST(AttentionSchedule, FollowsTheWindowAndNotTheLength) {
+  for (const int length : {8192, 65'536, 262'144}) {
+    EXPECT_EQ(schedule_of(1, 1, length, 4096).decode.size(), 8);
+    EXPECT_EQ(schedule_of(1, 1, length + 1, 4096).decode.size(), 9);
+    EXPECT_EQ(schedule_of(1, 1, length + 1, 128).decode.size(), 1);
+    EXPECT_TRUE(schedule_of(1, 32, length, 128).decode.empty());
+  }
+}
+
 TEST(AttentionSchedule, GivesFewRowsWithALongContextToTheDecodeKernel) {
   EXPECT_TRUE(schedule_of(1, 32, 100'000).prefill.empty());
   EXPECT_TRUE(schedule_of(1, 32, 32).decode.empty());
   EXPECT_TRUE(schedule_of(1, 1000, 100'000).decode.empty());
 }
 
+// Kernels enter a segment wherever a window begins, and must all agree on its end.
+TEST(AttentionLayout, EndsASegmentInOnePlaceFromAnyOfItsTiles) {
+  for (const int width : {128, 256}) {
+    for (const auto& [window, most_keys] : {std::pair{1, 512}, {4096, 512}, {4097, 1024}, {kNoWindow, 4096}}) {
+      int longest = 0;
+      for (int first = 0, end = 0; first * tile_keys(width) < 100'000; first = end) {
+        end = segment_end(first, width, window);
+        for (int tile = first; tile < end; ++tile) ASSERT_EQ(segment_end(tile, width, window), end);
+        longest = std::max(longest, (end - first) * tile_keys(width));
+      }
+      EXPECT_EQ(longest, most_keys);
+    }
+  }
+}
+
 TEST(AttentionLayout, GivesEachPairOfATileAPlaceOfItsOwn) {
-  for (const int width : {64, 128}) {
+  for (const int width : {64, 128, 256}) {
     std::vector<int> uses(tile_bytes(width) / 4);
-    for (int key = 0; key < kTileKeys; ++key) {
+    for (int key = 0; key < tile_keys(width); ++key) {
       for (int pair = 0; pair < width / 2; ++pair) {
         const unsigned offset = pair_offset(width, key, pair);
         ASSERT_EQ(offset / block_bytes(width), key / kBlockKeys);

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "cuda/attention/kernels.h"
@@ -13,10 +14,10 @@ namespace octavo::cuda::attention {
 template <typename Callback>
 void with_format(const Layer& layer, const Callback& work) {
   with_element(layer.dtype, [&](auto element) {
-    if (padded_width(layer.head_dim) == 64) {
-      work(element, std::integral_constant<int, 64>());
-    } else {
-      work(element, std::integral_constant<int, 128>());
+    switch (padded_width(layer.head_dim)) {
+      case 64: return work(element, std::integral_constant<int, 64>());
+      case 128: return work(element, std::integral_constant<int, 128>());
+      default: return work(element, std::integral_constant<int, kMostWidth>());
     }
   });
 }
@@ -47,11 +48,52 @@ struct Task : Work {
 
   __device__ int position(const Layer& layer, int row) const { return layer.rows[token(layer, row)].position; }
 
-  __device__ int last_position(const Layer& layer) const { return position(layer, row_count - 1); }
-
   // Of a row's head in the queries or the output, in elements.
   __device__ size_t offset(const Layer& layer, int row) const {
     return static_cast<size_t>(token(layer, row) * layer.heads + head(layer, row)) * layer.head_dim;
+  }
+
+  // A row without a sink has one of no weight.
+  __device__ float sink(const Problem& problem, int row) const {
+    return problem.sinks == nullptr ? -INFINITY : problem.sinks[head(problem.layer, row)];
+  }
+};
+
+// The blocks from `first` to `last`, both included.
+struct Blocks {
+  int first, last;
+
+  // A block outside the range has no weight and may hold anything, so the nearest one inside stands in for it.
+  __device__ int nearest(int block) const { return min(max(block, first), last); }
+};
+
+// The keys that any of a task's rows sees. Positions never fall from row to row.
+template <int Width>
+struct Reach {
+  int first_key = 0, last_key = 0;
+
+  Reach() = default;
+  __device__ Reach(const Layer& layer, const Task& task)
+      : first_key(first_visible(task.position(layer, 0), layer.window)),
+        last_key(task.position(layer, task.row_count - 1)) {}
+
+  __device__ int first_tile() const { return static_cast<unsigned>(first_key) / tile_keys(Width); }
+  __device__ int end_tile() const { return static_cast<unsigned>(last_key) / tile_keys(Width) + 1; }
+
+  __device__ Blocks blocks() const {
+    return {static_cast<int>(static_cast<unsigned>(first_key) / kBlockKeys),
+            static_cast<int>(static_cast<unsigned>(last_key) / kBlockKeys)};
+  }
+
+  // Those of one tile, numbered within it.
+  __device__ Blocks blocks_of(int tile) const {
+    const int start = tile * tile_blocks(Width);
+    return {max(blocks().first - start, 0), min(blocks().last - start, tile_blocks(Width) - 1)};
+  }
+
+  // Finds a tile's block of keys, or its stand-in.
+  __device__ std::byte* find(const Layer& layer, const Task& task, int tile, int block) const {
+    return find_block<Width>(layer, task.slot, task.kv_head, blocks().nearest(tile * tile_blocks(Width) + block));
   }
 };
 

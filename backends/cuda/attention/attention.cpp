@@ -7,6 +7,7 @@
 #include <numbers>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -33,7 +34,7 @@ void check_support(const OctavoProgram& program) {
   require(page_size > 0 && page_size % kBlockKeys == 0, "a page size (--block-size) that is a multiple of 16",
           page_size);
   for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
-    require(group.head_dim % 8 == 0 && group.head_dim <= 128, "a head size that is a multiple of 8 up to 128",
+    require(group.head_dim % 8 == 0 && group.head_dim <= kMostWidth, "a head size that is a multiple of 8 up to 256",
             group.head_dim);
   }
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
@@ -43,6 +44,46 @@ void check_support(const OctavoProgram& program) {
       require(turned % 4 == 0, "a rotary dimension that is a multiple of 4", turned);
     }
   }
+}
+
+int window_of(const OctavoCacheGroup& group) { return group.window > 0 ? group.window : kNoWindow; }
+
+// Layers that agree in this share their lists of work, whatever their groups.
+using WorkloadKey = std::tuple<int, int, int, int>;
+
+WorkloadKey workload_key(const OctavoCacheGroup& group, int heads) {
+  return {heads, group.kv_heads, padded_width(group.head_dim), window_of(group)};
+}
+
+// What the workspace holds. Layers run one after another, and so share all of it but the lists of work.
+struct WorkspaceShape {
+  std::map<WorkloadKey, ScheduleShape> workloads;
+  size_t arrivals = 0, partial_floats = 0, total_floats = 0;
+};
+
+WorkspaceShape size_workspace(const OctavoProgram& program, const Gpu& gpu) {
+  WorkspaceShape workspace;
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+    if (op->kind != OCTAVO_OP_ATTENTION) continue;
+    const OctavoCacheGroup& group = program.cache_groups[op->attention.cache.group];
+    ScheduleShape shape = {.group = op->attention.heads / group.kv_heads,
+                           .kv_heads = group.kv_heads,
+                           .width = padded_width(group.head_dim),
+                           .window = window_of(group),
+                           .decode_blocks = most_decode_blocks_per_sm(gpu) * gpu.sm_count,
+                           .prefill_blocks = gpu.sm_count};
+    const int64_t room = kPartialBytes / (partial_floats(shape.width) * int64_t{sizeof(float)}) / shape.kv_heads;
+    shape.partials = static_cast<int>(std::min(most_partials(program.limits, shape), room));
+    workspace.workloads.try_emplace(workload_key(group, op->attention.heads), shape);
+
+    const size_t partials = static_cast<size_t>(shape.partials) * shape.kv_heads;
+    workspace.arrivals = std::max(workspace.arrivals, partials);
+    workspace.partial_floats = std::max(workspace.partial_floats, partials * partial_floats(shape.width));
+    if (gpu.is_hopper() && totals_fit_on_hopper(shape.width)) continue;
+    workspace.total_floats =
+        std::max(workspace.total_floats, static_cast<size_t>(gpu.sm_count) * total_floats(shape.width));
+  }
+  return workspace;
 }
 
 // A list of work on the device. It rarely changes from one decode step to the next, and then is not copied again.
@@ -73,7 +114,7 @@ class WorkList {
   std::array<PinnedBuffer<Work>, 2> staging_;
 };
 
-// The work of all the layers that have one number of heads and of KV heads.
+// The work of all the layers that have one WorkloadKey.
 struct Workload {
   Workload(const OctavoLimits& limits, const ScheduleShape& schedule_shape)
       : shape(schedule_shape),
@@ -97,7 +138,14 @@ Rope make_rope(const RopeStoreCall& call) {
           .frequencies = call.frequencies,
           .frequency_count = call.frequencies == nullptr ? 0 : call.frequency_count,
           .norm_epsilon = call.op.norm_epsilon,
+          .norm_offset = call.op.norm_offset,
           .scale = call.op.rope_scale};
+}
+
+Scoring make_scoring(const OctavoAttention& op) {
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
+  if (op.softcap > 0) return {.scale = op.softcap * kLog2E, .squeeze = 2 * kLog2E * op.scale / op.softcap};
+  return {.scale = op.scale * kLog2E, .squeeze = 0};
 }
 
 }  // namespace
@@ -108,8 +156,8 @@ struct Attention::State {
   std::vector<OctavoCacheGroup> groups;
   CacheLayout cache;
 
-  std::map<std::pair<int, int>, Workload> workloads;  // By heads and KV heads.
-  DeviceBuffer<float> partial_results, prefill_folds;
+  std::map<WorkloadKey, Workload> workloads;
+  DeviceBuffer<float> partial_results, prefill_totals;
   DeviceBuffer<uint32_t> arrivals;
   // Slots that were admitted with tokens in their pages, and have not run since. Another span of their first step may
   // be writing those tokens.
@@ -121,6 +169,7 @@ struct Attention::State {
             .heads = heads,
             .kv_heads = group.kv_heads,
             .head_dim = group.head_dim,
+            .window = window_of(group),
             .rows = batch.rows,
             .page_tables = batch.page_tables + static_cast<size_t>(place.group) * batch.slots * batch.pages_per_slot,
             .pages_per_slot = batch.pages_per_slot,
@@ -135,8 +184,9 @@ struct Attention::State {
     Problem problem = {.layer = layer(step.batch, call.op.cache, call.op.heads),
                        .queries = call.in,
                        .out = call.out,
-                       .scale = call.op.scale * std::numbers::log2e_v<float>};
-    const Workload& workload = workloads.at({problem.layer.heads, problem.layer.kv_heads});
+                       .scoring = make_scoring(call.op),
+                       .sinks = call.sinks};
+    const Workload& workload = workloads.at(workload_key(groups[call.op.cache.group], call.op.heads));
     if (step.plan.decode) {
       problem.work = workload.decode.device();
       launch_decode(queue, problem, rope, {partial_results.get(), arrivals.get()},
@@ -145,9 +195,9 @@ struct Attention::State {
     if (!step.plan.prefill) return;
     problem.work = workload.prefill.device();
     if (queue.gpu.is_hopper()) {
-      launch_prefill_sm90(queue, problem);
+      launch_prefill_sm90(queue, problem, prefill_totals.get());
     } else {
-      launch_prefill_portable(queue, problem, prefill_folds.get());
+      launch_prefill_portable(queue, problem, prefill_totals.get());
     }
   }
 };
@@ -163,7 +213,13 @@ PageShape Attention::page_shape(const OctavoProgram& program) {
   return shape;
 }
 
-uint64_t Attention::workspace_bytes() { return kPartialBytes; }
+uint64_t Attention::workspace_bytes(const OctavoProgram& program, const Gpu& gpu) {
+  const WorkspaceShape workspace = size_workspace(program, gpu);
+  uint64_t bytes =
+      workspace.arrivals * sizeof(uint32_t) + (workspace.partial_floats + workspace.total_floats) * sizeof(float);
+  for (const auto& [key, shape] : workspace.workloads) bytes += 2 * sizeof(Work) * most_work(program.limits, shape);
+  return bytes;
+}
 
 Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
   State& state = *state_;
@@ -171,25 +227,12 @@ Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std:
   state.page_size = program.limits.page_size;
   state.groups.assign(program.cache_groups, program.cache_groups + program.cache_group_count);
   state.inherits.resize(program.limits.slots);
-  int width = 0;
-  for (const OctavoCacheGroup& group : state.groups) width = std::max(width, padded_width(group.head_dim));
-
-  const int64_t room = kPartialBytes / (partial_floats(width) * int64_t{sizeof(float)});
-  size_t partials = 0;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
-    if (op->kind != OCTAVO_OP_ATTENTION) continue;
-    const int kv_heads = state.groups[op->attention.cache.group].kv_heads;
-    const int group = op->attention.heads / kv_heads;
-    const auto own = static_cast<int>(std::min(most_partials(program.limits, group), room / kv_heads));
-    state.workloads.try_emplace(
-        {op->attention.heads, kv_heads}, program.limits,
-        ScheduleShape{group, kv_heads, most_decode_blocks_per_sm(gpu) * gpu.sm_count, gpu.sm_count, own});
-    partials = std::max(partials, static_cast<size_t>(own) * kv_heads);
-  }
+  const WorkspaceShape workspace = size_workspace(program, gpu);
+  for (const auto& [key, shape] : workspace.workloads) state.workloads.try_emplace(key, program.limits, shape);
   if (state.workloads.empty()) return;
-  state.partial_results = allocate<float>(partials * partial_floats(width));
-  state.arrivals = allocate_zeros<uint32_t>(partials);
-  if (!gpu.is_hopper()) state.prefill_folds = allocate<float>(static_cast<size_t>(gpu.sm_count) * kFoldFloatsPerBlock);
+  state.partial_results = allocate<float>(workspace.partial_floats);
+  state.arrivals = allocate_zeros<uint32_t>(workspace.arrivals);
+  if (workspace.total_floats > 0) state.prefill_totals = allocate<float>(workspace.total_floats);
 }
 
 Attention::~Attention() = default;
@@ -206,7 +249,7 @@ AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
     if (state_->inherits[span.slot]) plan.fused = false;
     state_->inherits[span.slot] = false;
   }
-  for (auto& [heads, workload] : state_->workloads) {
+  for (auto& [key, workload] : state_->workloads) {
     Schedule schedule = make_schedule(spans, workload.shape);
     plan.decode |= !schedule.decode.empty();
     plan.prefill |= !schedule.prefill.empty();

@@ -45,6 +45,7 @@ struct AttentionCall {
   OctavoAttention op;
   const void* in;
   void* out;
+  const float* sinks;
 };
 
 class Attention {
@@ -54,7 +55,7 @@ class Attention {
 
   // Throws OCTAVO_UNSUPPORTED, naming the shape or page size that it cannot run.
   static PageShape page_shape(const OctavoProgram& program);
-  static uint64_t workspace_bytes();
+  static uint64_t workspace_bytes(const OctavoProgram& program, const Gpu& gpu);
 
   // Takes the workspace. The Hopper kernels are used if `gpu.is_hopper()`.
   Attention(const OctavoProgram& program, const Gpu& gpu);

@@ -31,20 +31,17 @@ struct Parameters {
 constexpr int kNewKey = 0, kNewValue = 1, kFirstQuery = 2;
 
 // What the reading warps pass each other. The ring's tiles follow it.
+template <int Width>
 struct alignas(128) Exchange {
-  uint4 weights[kTileBlocks][kWarpSize];
+  uint4 weights[tile_blocks(Width)][kWarpSize];
   float sums[2][kQuarters][kWarpSize];
   float maxima[kDecodeRows][kQuarters];
-  std::byte heads[chunk_offset(128, round_up(kFirstQuery + kDecodeRows, 8), 0)];  // Laid out as keys are.
+  std::byte heads[chunk_offset(Width, round_up(kFirstQuery + kDecodeRows, 8), 0)];  // Laid out as keys are.
   uint64_t barriers[kMostStages][2];
   bool arrived_last;
 };
 
 __device__ void sync_readers() { sync_threads(1, kReaders); }
-
-__device__ int end_tile(const Task& task, int last_position) {
-  return min(task.end_tile, last_position / kTileKeys + 1);
-}
 
 // Steps through the tiles of all of a block's tasks.
 template <int Width>
@@ -57,33 +54,32 @@ class TileCursor {
     for (++tile_; tile_ >= end_; ++round_) {
       task_ = find_task(problem_, round_);
       if (!task_.exists()) return false;
-      const int last_position = task_.last_position(problem_.layer);
-      last_block_ = last_position / kBlockKeys;
-      tile_ = task_.first_tile;
-      end_ = end_tile(task_, last_position);
+      reach_ = {problem_.layer, task_};
+      tile_ = max(task_.first_tile, reach_.first_tile());
+      end_ = min(task_.end_tile, reach_.end_tile());
     }
     return true;
   }
 
-  __device__ int blocks() const { return min(kTileBlocks, last_block_ + 1 - tile_ * kTileBlocks); }
+  __device__ Blocks blocks() const { return reach_.blocks_of(tile_); }
 
   // Lane i gets block i.
   __device__ const std::byte* keys() const {
-    const int block = tile_ * kTileBlocks + threadIdx.x % kTileBlocks;
-    return find_block<Width>(problem_.layer, task_.slot, task_.kv_head, min(block, last_block_));
+    return reach_.find(problem_.layer, task_, tile_, threadIdx.x % tile_blocks(Width));
   }
 
  private:
   const Problem& problem_;
   Task task_ = {};
-  int round_ = 0, tile_ = 0, end_ = 0, last_block_ = 0;
+  Reach<Width> reach_;
+  int round_ = 0, tile_ = 0, end_ = 0;
 };
 
 template <int Width>
 __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
   // Only spans of several tokens read a tile twice.
   const Eviction eviction = parameters.fused() ? Eviction::kFirst : Eviction::kNormal;
-  const auto fill = [&](const std::byte* source, int blocks) {
+  const auto fill = [&](const std::byte* source, Blocks blocks) {
     const auto stage = ring.next_empty();
     if (parameters.bulk_copies) {
       ring.fill_in_bulk(stage, source, blocks, eviction);
@@ -98,7 +94,7 @@ __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
   if (!parameters.fused()) await_earlier_kernels();
   for (bool more = true; more;) {
     const std::byte* const values = keys + block_bytes(Width);
-    const int blocks = cursor.blocks();
+    const Blocks blocks = cursor.blocks();
     fill(keys, blocks);
     // Finding a task's first tile takes three loads in a row, which is best done while the ring is full.
     more = cursor.advance();
@@ -113,30 +109,35 @@ __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
 template <typename T, int Width>
 class Reader {
  public:
-  __device__ Reader(const Parameters& parameters, const Task& task, Exchange& exchange)
+  __device__ Reader(const Parameters& parameters, const Task& task, Exchange<Width>& exchange)
       : parameters_(parameters),
         layer_(parameters.problem.layer),
         task_(task),
         exchange_(exchange),
         positions_{task.position(layer_, row(0)), task.position(layer_, row(1))},
-        last_position_(task.last_position(layer_)) {}
+        sinks_{task.sink(parameters.problem, row(0)), task.sink(parameters.problem, row(1))},
+        reach_(layer_, task) {}
 
   __device__ void run(Ring<Width>& ring) {
     // Without fusion it only copies.
-    const Share share(parameters_.rope, layer_.head_dim, last_position_);
-    const int end = end_tile(task_, last_position_);
-    const bool adds_token = parameters_.fused() && task_.first_tile < end && end * kTileKeys > last_position_;
-    std::byte* const last_block = find_block<Width>(layer_, task_.slot, task_.kv_head, last_position_ / kBlockKeys);
+    const Share share(parameters_.rope, layer_.head_dim, reach_.last_key);
+    const int first = max(task_.first_tile, reach_.first_tile()), end = min(task_.end_tile, reach_.end_tile());
+    const bool adds_token = parameters_.fused() && first < end && end == reach_.end_tile();
+    std::byte* const last_block = find_block<Width>(layer_, task_.slot, task_.kv_head, reach_.blocks().last);
     load_heads(share);
+    if constexpr (kKeepsQueries) {
+#pragma unroll
+      for (int step = 0; step < Width / 16; ++step) load_query(step);
+    }
     const uint4 new_chunk =
         *reinterpret_cast<const uint4*>(exchange_.heads + chunk_offset(Width, team() % 2, own_chunk()));
 
-    for (int tile = task_.first_tile; tile < end;) {
-      for (const int stop = min(end, segment_end(tile)); tile < stop; ++tile) {
+    for (int tile = first; tile < end;) {
+      for (const int stop = min(end, segment_end(tile, Width, layer_.window)); tile < stop; ++tile) {
         const Stage keys = ring.next_full();
         if (adds_token && tile == end - 1) {
           // The tile was copied without the token.
-          write_token(new_chunk, generic(keys.tile), generic(Ring(ring).next_full().tile), kTileKeys);
+          write_token(new_chunk, generic(keys.tile), generic(Ring(ring).next_full().tile), tile_keys(Width));
           sync_readers();
         }
         attend_tile(ring, keys, tile);
@@ -157,6 +158,8 @@ class Reader {
   using Share = HeadShare<T, Width>;
   using Stage = typename Ring<Width>::Stage;
   static constexpr int kChunks = Width / 8 / kQuarters;  // Of each value, for each warp.
+  static constexpr int kOwnKeys = quarter_keys(Width), kOwnBlocks = kOwnKeys / kBlockKeys;  // Of each tile, likewise.
+  static constexpr bool kKeepsQueries = Width <= 128;  // In registers, from tile to tile.
 
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
@@ -179,7 +182,7 @@ class Reader {
     return static_cast<const T*>(parameters_.rope.in) + (first_head + head) * layer_.head_dim;
   }
 
-  // Brings the task's heads to the exchange, doing the work of rope_store if fused, and the queries on to registers.
+  // Brings the task's heads to the exchange, doing the work of rope_store if fused.
   __device__ void load_heads(const Share& share) {
     const int count = kFirstQuery + task_.row_count;
     const T* const first = find_head(team());
@@ -195,17 +198,16 @@ class Reader {
       share.store_in_block(exchange_.heads, index, share.transform(head, kind));
     }
     sync_readers();
-    const int index = min(kFirstQuery + lane() % kDecodeRows, count - 1);
-#pragma unroll
-    for (int step = 0; step < Width / 16; ++step) {
-      load_matrices(queries_[step],
-                    shared_address(exchange_.heads) + chunk_offset(Width, index, 2 * step + lane() / 16));
-    }
+  }
+
+  __device__ void load_query(int step) {
+    const int index = kFirstQuery + min(lane() % kDecodeRows, task_.row_count - 1);
+    load_matrices(queries_[step], shared_address(exchange_.heads) + chunk_offset(Width, index, 2 * step + lane() / 16));
   }
 
   // Writes the new key and value into runs of `run_keys` keys and values, clearing the rest of a block that they begin.
   __device__ void write_token(uint4 chunk, std::byte* keys, std::byte* values, unsigned run_keys) const {
-    const int key = last_position_ % run_keys;
+    const int key = reach_.last_key % run_keys;
     if (team() < kFirstQuery) {
       *reinterpret_cast<uint4*>((team() == kNewKey ? keys : values) + chunk_offset(Width, key, own_chunk())) = chunk;
     }
@@ -215,9 +217,13 @@ class Reader {
   }
 
   __device__ void attend_tile(Ring<Width>& ring, const Stage& keys, int tile) {
-    float scores[kQuarterKeys / 8][4];
-    score_keys<T, Width>(scores, queries_, keys.tile + warp() * (tile_bytes(Width) / kQuarters));
-    mask(scores, tile * kTileKeys + warp() * kQuarterKeys, positions_);
+    float scores[kOwnKeys / 8][4];
+    const auto query = [&](int step) -> auto& {
+      if constexpr (!kKeepsQueries) load_query(step);
+      return queries_[step];
+    };
+    score_keys<T, Width>(scores, query, keys.tile + warp() * (tile_bytes(Width) / kQuarters));
+    cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, positions_);
     const float own_maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
     if (lane() % 4 == 0) {
       exchange_.maxima[row(0)][warp()] = own_maxima[0];
@@ -231,27 +237,27 @@ class Reader {
     for (int half = 0; half < 2; ++half) {
       const float4 maxima = *reinterpret_cast<const float4*>(exchange_.maxima[row(half)]);
       const float max = fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w));
-      factors[half] = softmax_[half].weigh(scores, half, max, parameters_.problem.scale);
-      exchange_.sums[half][warp()][lane()] = quarter_sum(scores, half, 0);
+      factors[half] = softmax_[half].weigh(scores, half, max, parameters_.problem.scoring.scale);
+      exchange_.sums[half][warp()][lane()] = quarter_sum<Width>(scores, half, 0);
     }
-    uint32_t own[2][4];
+    uint32_t own[kOwnBlocks][4];
     pack_weights<T>(own, scores);
 #pragma unroll
-    for (int i = 0; i < 2; ++i)
-      exchange_.weights[2 * warp() + i][lane()] = {own[i][0], own[i][1], own[i][2], own[i][3]};
+    for (int i = 0; i < kOwnBlocks; ++i) {
+      exchange_.weights[kOwnBlocks * warp() + i][lane()] = {own[i][0], own[i][1], own[i][2], own[i][3]};
+    }
     scale_rows(sums_, factors);
     const Stage values = ring.next_full();
     sync_readers();
 
-    uint32_t weights[kTileBlocks][4];
+    Weights<Width> weights;
 #pragma unroll
-    for (int block = 0; block < kTileBlocks; ++block) {
+    for (int block = 0; block < tile_blocks(Width); ++block) {
       const uint4 words = exchange_.weights[block][lane()];
       weights[block][0] = words.x, weights[block][1] = words.y, weights[block][2] = words.z,
       weights[block][3] = words.w;
     }
-    add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks,
-                         last_position_ / kBlockKeys - tile * kTileBlocks);
+    add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks, reach_.blocks_of(tile));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto& sums = exchange_.sums[half];
@@ -276,7 +282,7 @@ class Reader {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (row(half) >= task_.row_count) break;
-      const Normalizer<T> normalize(masses_[half]);
+      const Normalizer<T> normalize(masses_[half], sinks_[half]);
       T* const out = output(row(half));
 #pragma unroll
       for (int j = 0; j < kChunks; ++j) {
@@ -334,6 +340,7 @@ class Reader {
     for (int first_row = 0; first_row < task_.row_count; first_row += kReaders / kRowThreads) {
       const int row = first_row + threadIdx.x / kRowThreads;
       const float* in = partial(0, min(row, task_.row_count - 1));
+      const float sink = task_.sink(parameters_.problem, row);
       Mass mass;
       float4 total = {};
       for (int left = task_.part_count; left > 0; left -= kPartsAtOnce) {
@@ -354,7 +361,7 @@ class Reader {
         }
       }
       if (row >= task_.row_count || element >= layer_.head_dim) continue;
-      const Normalizer<T> normalize(mass);
+      const Normalizer<T> normalize(mass, sink);
       *reinterpret_cast<uint2*>(output(row) + element) = {normalize(total.x, total.y), normalize(total.z, total.w)};
     }
   }
@@ -362,9 +369,10 @@ class Reader {
   const Parameters& parameters_;
   const Layer& layer_;
   const Task& task_;
-  Exchange& exchange_;
+  Exchange<Width>& exchange_;
   const int positions_[2];
-  const int last_position_;
+  const float sinks_[2];
+  const Reach<Width> reach_;
   uint32_t queries_[Width / 16][4];
   SegmentSoftmax softmax_[2];
   float sums_[kChunks][4] = {};  // Of the current segment.
@@ -374,7 +382,8 @@ class Reader {
 
 template <typename T, int Width>
 __global__ void __launch_bounds__(kThreads, 2) decode(const __grid_constant__ Parameters parameters) {
-  extern __shared__ Exchange shared[];
+  extern __shared__ __align__(128) std::byte bytes[];
+  auto* const shared = reinterpret_cast<Exchange<Width>*>(bytes);
   admit_next_kernel();
   Ring<Width> ring(shared_address(shared + 1), shared_address(shared->barriers), parameters.stages);
   ring.initialize(parameters.bulk_copies ? 1 : kWarpSize, kReaders);
@@ -394,12 +403,11 @@ __global__ void __launch_bounds__(kThreads, 2) decode(const __grid_constant__ Pa
 void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials,
                    int blocks_per_sm) {
   constexpr int kReservedBytes = 1024;  // By the driver, for each block.
-  constexpr int kFixedBytes = sizeof(Exchange);
-  const int stage_bytes = tile_bytes(padded_width(problem.layer.head_dim));
-  const int room = queue.gpu.shared_bytes / blocks_per_sm - kReservedBytes - kFixedBytes;
-  const int stages = std::min(room, kMostRingBytes) / stage_bytes;
-  const LaunchShape shape = {dim3(blocks_per_sm * queue.gpu.sm_count), kThreads, kFixedBytes + stages * stage_bytes};
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
+    constexpr int kFixedBytes = sizeof(Exchange<Width::value>), kStageBytes = tile_bytes(Width::value);
+    const int room = queue.gpu.shared_bytes / blocks_per_sm - kReservedBytes - kFixedBytes;
+    const int stages = std::min(room, kMostRingBytes) / kStageBytes;
+    const LaunchShape shape = {dim3(blocks_per_sm * queue.gpu.sm_count), kThreads, kFixedBytes + stages * kStageBytes};
     launch(queue, decode<T, Width::value>, shape, Parameters{problem, rope, partials, stages, queue.gpu.is_hopper()});
   });
 }

@@ -31,7 +31,7 @@ class Divisor {
 // One layer of the cache, as a step sees it.
 struct Layer {
   OctavoDType dtype;
-  int heads, kv_heads, head_dim;
+  int heads, kv_heads, head_dim, window;
   const BatchRow* rows;
   const int32_t* page_tables;  // Of the layer's group.
   int pages_per_slot;
@@ -46,14 +46,21 @@ struct Rope {
   const void* key_norm;
   const float* frequencies;
   int frequency_count;  // Even.
-  float norm_epsilon, scale;
+  float norm_epsilon, norm_offset, scale;
+};
+
+// A product x of a query and a key weighs 2^(scale * x); or, if `squeeze` is above 0, 2^(scale * t), where t is the
+// hyperbolic tangent 1 - 2 / (1 + 2^(squeeze * x)).
+struct Scoring {
+  float scale, squeeze;
 };
 
 struct Problem {
   Layer layer;
   const void* queries;
   void* out;
-  float scale;  // Times log2(e).
+  Scoring scoring;
+  const float* sinks;  // For each head, or null.
   const Work* work;
 };
 
@@ -75,9 +82,11 @@ constexpr int most_decode_blocks_per_sm(const Gpu& gpu) { return gpu.shared_byte
 void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope, const Partials& partials,
                    int blocks_per_sm);
 
-// Both prefill kernels have a block for each multiprocessor. The portable one folds in global memory.
-inline constexpr int kFoldFloatsPerBlock = kPrefillRows * 128;
-void launch_prefill_portable(const Queue& queue, const Problem& problem, float* folds);
-void launch_prefill_sm90(const Queue& queue, const Problem& problem);
+// Both prefill kernels have a block for each multiprocessor. A block keeps the total of its finished segments in its
+// share of `totals`, unless shared memory has room for it.
+constexpr int total_floats(int width) { return kPrefillRows * width; }
+constexpr bool totals_fit_on_hopper(int width) { return width <= 128; }
+void launch_prefill_portable(const Queue& queue, const Problem& problem, float* totals);
+void launch_prefill_sm90(const Queue& queue, const Problem& problem, float* totals);
 
 }  // namespace octavo::cuda::attention

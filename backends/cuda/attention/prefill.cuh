@@ -10,8 +10,8 @@ namespace octavo::cuda::attention {
 inline constexpr int kPrefillWarps = kPrefillRows / 16;
 inline constexpr int kPrefillThreads = kPrefillWarps * kWarpSize;
 
-using Scores = float[kTileKeys / 8][4];
-using Weights = uint32_t[kTileBlocks][4];
+template <int Width>
+using Scores = float[tile_keys(Width) / 8][4];
 
 // Which of a task's rows this thread has a share of.
 __device__ inline int prefill_row(int half) {
@@ -23,10 +23,9 @@ template <typename T, int Width>
 struct LoadedQueries {
   uint4 pairs[2][Width / 32];
   int positions[2];
-  int last_position;
+  Reach<Width> reach;
 
-  __device__ LoadedQueries(const Problem& problem, const Task& task)
-      : last_position(task.last_position(problem.layer)) {
+  __device__ LoadedQueries(const Problem& problem, const Task& task) : reach(problem.layer, task) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       positions[half] = task.position(problem.layer, prefill_row(half));
@@ -45,10 +44,12 @@ template <typename T, int Width>
 struct Queries {
   uint32_t operands[Width / 16][4];
   int positions[2];
-  int tiles;
+  int first_tile, end_tile;
 
   __device__ explicit Queries(const LoadedQueries<T, Width>& loaded)
-      : positions{loaded.positions[0], loaded.positions[1]}, tiles(loaded.last_position / kTileKeys + 1) {
+      : positions{loaded.positions[0], loaded.positions[1]},
+        first_tile(loaded.reach.first_tile()),
+        end_tile(loaded.reach.end_tile()) {
 #pragma unroll
     for (int i = 0; i < Width / 32; ++i) {
 #pragma unroll
@@ -69,18 +70,25 @@ template <typename T, int Width>
 class PrefillRows {
  public:
   // The total of the finished segments does not fit in registers. `totals` has room for the whole block's.
-  __device__ explicit PrefillRows(float4* totals) : totals_(totals + threadIdx.x) {}
+  __device__ PrefillRows(const Problem& problem, int first_tile, float4* totals)
+      : problem_(problem), totals_(totals + threadIdx.x), segment_end_(end_of_segment(first_tile)) {}
 
-  __device__ void weigh(Scores& scores, int tile, const int (&positions)[2], float scale) {
+  __device__ void weigh(Scores<Width>& scores, int tile, const int (&positions)[2]) {
     if (tile == segment_end_) close_segment();
-    mask(scores, tile * kTileKeys, positions);
+    cap_and_mask(scores, problem_, tile * tile_keys(Width), positions);
     const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      factors_[half] = softmax_[half].weigh(scores, half, maxima[half], scale);
-      softmax_[half].add(factors_[half], {quarter_sum(scores, half, 0), quarter_sum(scores, half, 1),
-                                          quarter_sum(scores, half, 2), quarter_sum(scores, half, 3)});
+      factors_[half] = softmax_[half].weigh(scores, half, maxima[half], problem_.scoring.scale);
+      const auto quarter = [&](int index) { return quarter_sum<Width>(scores, half, index); };
+      softmax_[half].add(factors_[half], {quarter(0), quarter(1), quarter(2), quarter(3)});
     }
+  }
+
+  // Keeps the assembler from putting off the work of `weigh` until after what follows. Only a branch that needs all
+  // the weights can do that; it is never taken.
+  __device__ void finish_weighing() const {
+    if (__any_sync(kAllLanes, softmax_[0].own_sum() + softmax_[1].own_sum() < 0)) __trap();
   }
 
   __device__ void rescale(int tile) {
@@ -89,21 +97,23 @@ class PrefillRows {
 #pragma unroll
     for (int j = 0; j < kChunks; ++j) totals_[j * kPrefillThreads] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
     clear(sums);
-    segment_end_ = segment_end(tile);
+    has_totals_ = true;
+    segment_end_ = end_of_segment(tile);
   }
 
-  __device__ void store(const Problem& problem, const Task& task) {
+  __device__ void store(const Task& task) {
+    const float sinks[2] = {task.sink(problem_, prefill_row(0)), task.sink(problem_, prefill_row(1))};
     close_segment();
     fold_totals_into_sums();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (prefill_row(half) >= task.row_count) break;
-      const Normalizer<T> normalize(masses_[half]);
+      const Normalizer<T> normalize(masses_[half], sinks[half]);
       const auto pair = [&](int j) { return normalize(sums[j][2 * half], sums[j][2 * half + 1]); };
-      T* const out = static_cast<T*>(problem.out) + task.offset(problem.layer, prefill_row(half));
+      T* const out = static_cast<T*>(problem_.out) + task.offset(problem_.layer, prefill_row(half));
 #pragma unroll
       for (int j = 0; j < kChunks; j += 4) {
-        if (output_element(j) >= problem.layer.head_dim) break;
+        if (output_element(j) >= problem_.layer.head_dim) break;
         *reinterpret_cast<uint4*>(out + output_element(j)) = {pair(j), pair(j + 1), pair(j + 2), pair(j + 3)};
       }
     }
@@ -113,13 +123,15 @@ class PrefillRows {
   float sums[kChunks][4] = {};  // Of the current segment.
 
  private:
+  __device__ int end_of_segment(int tile) const { return segment_end(tile, Width, problem_.layer.window); }
+
   __device__ void close_segment() {
     folds_[0] = fold_mass(masses_[0], softmax_[0].close());
     folds_[1] = fold_mass(masses_[1], softmax_[1].close());
   }
 
   __device__ void fold_totals_into_sums() {
-    if (segment_end_ == segment_end(0)) return;
+    if (!has_totals_) return;
 #pragma unroll
     for (int j = 0; j < kChunks; ++j) {
       const float4 total = totals_[j * kPrefillThreads];
@@ -130,27 +142,20 @@ class PrefillRows {
     }
   }
 
+  const Problem& problem_;
   float4* totals_;
-  int segment_end_ = segment_end(0);
+  bool has_totals_ = false;
+  int segment_end_;
   SegmentSoftmax softmax_[2];
   float factors_[2];
   Mass masses_[2];
   Fold folds_[2] = {};
 };
 
-// Finds block `index` of each of a task's tiles. The last block that exists stands in for those after it, whose keys
-// are all masked.
+// This block's share of the totals in global memory.
 template <int Width>
-struct BlockFinder {
-  const Layer& layer;
-  const Task& task;
-  unsigned index;
-  int last_position = task.last_position(layer);
-
-  __device__ const std::byte* operator()(int tile) const {
-    const int block = tile * kTileBlocks + index;
-    return find_block<Width>(layer, task.slot, task.kv_head, min(block, last_position / kBlockKeys));
-  }
-};
+__device__ inline float4* own_totals(float* totals) {
+  return reinterpret_cast<float4*>(totals + blockIdx.x * total_floats(Width));
+}
 
 }  // namespace octavo::cuda::attention

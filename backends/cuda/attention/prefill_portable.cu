@@ -8,8 +8,6 @@
 namespace octavo::cuda::attention {
 namespace {
 
-static_assert(kPrefillWarps == kTileBlocks, "each warp copies one block of a tile");
-
 __device__ void await_tile() {
   commit_copies();
   await_copies<0>();
@@ -17,47 +15,51 @@ __device__ void await_tile() {
 }
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_constant__ Problem problem, float4* folds) {
+__global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_constant__ Problem problem, float* totals) {
   extern __shared__ __align__(128) std::byte shared[];
   const uint32_t keys = shared_address(shared), values = keys + tile_bytes(Width);
-  const int own_block = threadIdx.x / kWarpSize * block_bytes(Width);
+  constexpr int kCopyBytes = tile_bytes(Width) / kPrefillWarps;  // Of each tile, for each warp.
+  const unsigned own = threadIdx.x / kWarpSize * kCopyBytes;
   admit_next_kernel();
   await_earlier_kernels();
 
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const BlockFinder<Width> locate = {problem.layer, task, threadIdx.x / kWarpSize};
-    const std::byte* source = locate(0);
-    Ring<Width>::copy_block(keys + own_block, source);
+    const Reach<Width> reach(problem.layer, task);
+    const auto locate = [&](int tile) {
+      return reach.find(problem.layer, task, tile, own / block_bytes(Width)) + own % block_bytes(Width);
+    };
+    const std::byte* source = locate(reach.first_tile());
+    copy_by_warp<kCopyBytes>(keys + own, source);
     const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));
-    PrefillRows<T, Width> rows(folds + blockIdx.x * (kFoldFloatsPerBlock / 4));
+    PrefillRows<T, Width> rows(problem, queries.first_tile, own_totals<Width>(totals));
 
-    for (int tile = 0; tile < queries.tiles; ++tile) {
+    for (int tile = queries.first_tile; tile < queries.end_tile; ++tile) {
       await_tile();
-      Ring<Width>::copy_block(values + own_block, source + block_bytes(Width));
+      copy_by_warp<kCopyBytes>(values + own, source + block_bytes(Width));
       source = locate(tile + 1);
-      Scores scores;
-      score_keys<T, Width>(scores, queries.operands, keys);
+      Scores<Width> scores;
+      score_keys<T, Width>(scores, [&](int step) -> auto& { return queries.operands[step]; }, keys);
 
       await_tile();
-      if (tile + 1 < queries.tiles) Ring<Width>::copy_block(keys + own_block, source);
-      rows.weigh(scores, tile, queries.positions, problem.scale);
-      Weights weights;
+      if (tile + 1 < queries.end_tile) copy_by_warp<kCopyBytes>(keys + own, source);
+      rows.weigh(scores, tile, queries.positions);
+      Weights<Width> weights;
       pack_weights<T>(weights, scores);
       rows.rescale(tile);
       add_values<T, Width>(rows.sums, weights, values);
     }
-    rows.store(problem, task);
+    rows.store(task);
   }
 }
 
 }  // namespace
 
-void launch_prefill_portable(const Queue& queue, const Problem& problem, float* folds) {
+void launch_prefill_portable(const Queue& queue, const Problem& problem, float* totals) {
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
     launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kPrefillThreads, 2 * tile_bytes(Width::value)},
-           problem, reinterpret_cast<float4*>(folds));
+           problem, totals);
   });
 }
 

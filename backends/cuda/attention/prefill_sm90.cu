@@ -1,6 +1,10 @@
 // Prefill with warpgroup products. One warp streams tiles into a ring. Two warpgroups of 64 rows take turns on the
 // tensor cores, so that the softmax of each runs under the products of the other. Queries stay in registers, which
-// leaves shared memory to the ring and the folded totals.
+// leaves shared memory to the ring and the folded totals. The sums of the widest heads need those registers, so
+// their queries go to shared memory and their totals to global memory.
+
+#include <algorithm>
+#include <type_traits>
 
 #include "cuda/attention/prefill.cuh"
 #include "cuda/attention/ring.cuh"
@@ -14,9 +18,15 @@ constexpr int kThreads = kPrefillThreads + kGroupThreads;
 constexpr int kStages = 5;
 
 template <int Width>
+constexpr bool kIsWide = !totals_fit_on_hopper(Width);
+
+template <int Width>
 struct Shared {
   std::byte tiles[kStages][tile_bytes(Width)];
-  float4 totals[kPrefillRows * Width / 4];
+  union {
+    float4 totals[kIsWide<Width> ? 1 : total_floats(Width) / 4];
+    std::byte queries[chunk_offset(Width, kPrefillRows, 0)];  // Laid out as keys are.
+  };
   uint64_t barriers[kStages][2];
 };
 
@@ -31,6 +41,10 @@ struct Shared {
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" OCTAVO_FIRST_32 "}, " \
                "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;" \
                : OCTAVO_BIND_4(0), OCTAVO_BIND_4(4) : OCTAVO_OPERANDS)
+#define OCTAVO_WGMMA_64_SHARED(type) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" OCTAVO_FIRST_32 "}, " \
+               "%32, %33, %34, 1, 1, 0, 0;" \
+               : OCTAVO_BIND_4(0), OCTAVO_BIND_4(4) : "l"(a), "l"(b), "n"(int{Accumulate}))
 #define OCTAVO_WGMMA_128(type) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" OCTAVO_FIRST_32 ", " \
                "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
@@ -41,7 +55,7 @@ struct Shared {
 
 // sum (64 x 8 N) = or += a (64 x 16, in registers) * b. The rows of b in memory are its columns, unless `Transposed`.
 template <typename T, bool Accumulate, bool Transposed, int N>
-__device__ void multiply(float (&sum)[N][4], const uint32_t (&a)[4], uint64_t b) {
+__device__ void multiply(float (*sum)[4], const uint32_t (&a)[4], uint64_t b) {
   if constexpr (N == 8 && kIsBf16<T>) {
     OCTAVO_WGMMA_64("bf16");
   } else if constexpr (N == 8) {
@@ -53,7 +67,17 @@ __device__ void multiply(float (&sum)[N][4], const uint32_t (&a)[4], uint64_t b)
   }
 }
 
-// Describes keys or values laid out as `chunk_offset` says. Descriptors count in chunks.
+// The same with a in shared memory, for 64 keys.
+template <typename T, bool Accumulate>
+__device__ void multiply(float (&sum)[8][4], uint64_t a, uint64_t b) {
+  if constexpr (kIsBf16<T>) {
+    OCTAVO_WGMMA_64_SHARED("bf16");
+  } else {
+    OCTAVO_WGMMA_64_SHARED("f16");
+  }
+}
+
+// Describes queries, keys or values laid out as `chunk_offset` says. Descriptors count in chunks.
 template <int Width>
 __device__ uint64_t describe(uint32_t tile, int key, int chunk) {
   constexpr uint64_t kSwizzle128 = 1, kNext8Keys = chunk_offset(Width, 8, 0) / 16,
@@ -68,24 +92,51 @@ __device__ void pin(float (&sums)[N][4]) {
   for (auto& chunk : sums) pin_registers(chunk);
 }
 
+// Copies a warp's queries to their rows of `target`. A barrier must come between this and their first product.
 template <typename T, int Width>
-__device__ void start_scores(Scores& scores, const Queries<T, Width>& queries, uint32_t keys) {
-  wgmma_fence();
-  multiply<T, false, false>(scores, queries.operands[0], describe<Width>(keys, 0, 0));
+__device__ void share_queries(const Queries<T, Width>& queries, uint32_t target) {
+  const unsigned lane = threadIdx.x % kWarpSize, row = threadIdx.x % kGroupThreads / kWarpSize * 16 + lane % 16;
 #pragma unroll
-  for (int step = 1; step < Width / 16; ++step) {
-    multiply<T, true, false>(scores, queries.operands[step], describe<Width>(keys, 0, 2 * step));
+  for (int step = 0; step < Width / 16; ++step) {
+    const uint32_t (&words)[4] = queries.operands[step];
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     target + chunk_offset(Width, row, 2 * step + lane / 16)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
   }
+  fence_async();
+}
+
+template <typename T, int Width>
+__device__ void start_scores(Scores<Width>& scores, const Queries<T, Width>& queries, uint32_t shared_queries,
+                             uint32_t keys) {
+  const auto add_step = [&]<bool Accumulate>(std::bool_constant<Accumulate>, int step) {
+    const uint64_t b = describe<Width>(keys, 0, 2 * step);
+    if constexpr (kIsWide<Width>) {
+      multiply<T, Accumulate>(scores, describe<Width>(shared_queries, 0, 2 * step), b);
+    } else {
+      multiply<T, Accumulate, false, tile_keys(Width) / 8>(scores, queries.operands[step], b);
+    }
+  };
+  wgmma_fence();
+  add_step(std::false_type(), 0);
+#pragma unroll
+  for (int step = 1; step < Width / 16; ++step) add_step(std::true_type(), step);
   wgmma_commit();
 }
 
 template <typename T, int Width>
-__device__ void start_values(PrefillRows<T, Width>& rows, const Weights& weights, uint32_t values) {
+__device__ void start_values(PrefillRows<T, Width>& rows, const Weights<Width>& weights, uint32_t values) {
+  constexpr int kChunksAtOnce = std::min(Width, 128) / 8;
   pin(rows.sums);
   wgmma_fence();
 #pragma unroll
-  for (int block = 0; block < kTileBlocks; ++block) {
-    multiply<T, true, true>(rows.sums, weights[block], describe<Width>(values, block * kBlockKeys, 0));
+  for (int block = 0; block < tile_blocks(Width); ++block) {
+#pragma unroll
+    for (int chunk = 0; chunk < Width / 8; chunk += kChunksAtOnce) {
+      multiply<T, true, true, kChunksAtOnce>(rows.sums + chunk, weights[block],
+                                             describe<Width>(values, block * kBlockKeys, chunk));
+    }
   }
   wgmma_commit();
 }
@@ -112,16 +163,19 @@ class Turn {
 template <int Width>
 __device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
   const auto fill = [&](const std::byte* source) {
-    ring.fill_in_bulk(ring.next_empty(), source, kTileBlocks, Eviction::kNormal);
+    ring.fill_in_bulk(ring.next_empty(), source, {0, tile_blocks(Width) - 1}, Eviction::kNormal);
   };
   await_earlier_kernels();
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const BlockFinder<Width> locate = {problem.layer, task, threadIdx.x % kTileBlocks};
-    const std::byte* previous = locate(0);
+    const Reach<Width> reach(problem.layer, task);
+    const auto locate = [&](int tile) {
+      return reach.find(problem.layer, task, tile, threadIdx.x % tile_blocks(Width));
+    };
+    const std::byte* previous = locate(reach.first_tile());
     fill(previous);
-    for (int tile = 1; tile * kTileKeys <= locate.last_position; ++tile) {
+    for (int tile = reach.first_tile() + 1; tile < reach.end_tile(); ++tile) {
       const std::byte* const source = locate(tile);
       fill(source);
       fill(previous + block_bytes(Width));
@@ -132,7 +186,7 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
 }
 
 template <typename T, int Width>
-__device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* totals) {
+__device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t shared_queries, float4* totals) {
   const Turn turn;
   const Task first = find_task(problem, 0);
   await_earlier_kernels();
@@ -141,34 +195,35 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
 
   for (int round = 0;; ++round) {
     const Queries<T, Width> queries(loaded);
-    PrefillRows<T, Width> rows(totals);
-    Scores scores;
-    Weights weights;
+    if constexpr (kIsWide<Width>) share_queries(queries, shared_queries);
+    PrefillRows<T, Width> rows(problem, queries.first_tile, totals);
+    Scores<Width> scores;
+    Weights<Width> weights;
     const auto first_keys = ring.next_full();
     turn.take();
-    start_scores(scores, queries, first_keys.tile);
+    start_scores(scores, queries, shared_queries, first_keys.tile);
     turn.pass();
     wgmma_await<0>();
     pin(scores);
     ring.release(first_keys);
-    rows.weigh(scores, 0, queries.positions, problem.scale);
+    rows.weigh(scores, queries.first_tile, queries.positions);
     pack_weights<T>(weights, scores);
 
     auto upcoming = ring.next_full();  // The next keys, or the last values.
-    for (int tile = 1; tile < queries.tiles; ++tile) {
+    for (int tile = queries.first_tile + 1; tile < queries.end_tile; ++tile) {
       const auto keys = upcoming;
       turn.take();
-      start_scores(scores, queries, keys.tile);
+      start_scores(scores, queries, shared_queries, keys.tile);
       const auto values = ring.next_full();
       start_values(rows, weights, values.tile);
       turn.pass();
       wgmma_await<1>();
       pin(scores);
       ring.release(keys);
-      rows.weigh(scores, tile, queries.positions, problem.scale);
+      rows.weigh(scores, tile, queries.positions);
       pin(scores);
-      // The branch in this wait also keeps the assembler from moving the next one ahead of the softmax.
       upcoming = ring.next_full();
+      rows.finish_weighing();
       wgmma_await<0>();
       pin(rows.sums);
       ring.release(values);
@@ -176,7 +231,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
       rows.rescale(tile);
     }
 
-    // The next task is found under the last product, and its queries load under the stores.
+    // The next task is found under the last product, and its queries load under the stores if registers allow.
     const Task task = find_task(problem, round), next = find_task(problem, round + 1);
     const auto last_values = upcoming;
     turn.take();
@@ -185,14 +240,15 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, float4* 
     wgmma_await<0>();
     pin(rows.sums);
     ring.release(last_values);
-    loaded = {problem, next.exists() ? next : task};
-    rows.store(problem, task);
+    if constexpr (!kIsWide<Width>) loaded = {problem, next.exists() ? next : task};
+    rows.store(task);
     if (!next.exists()) return;
+    if constexpr (kIsWide<Width>) loaded = {problem, next};
   }
 }
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ Problem problem) {
+__global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ Problem problem, float* totals) {
   // The swizzle repeats every 1,024 bytes of shared memory.
   extern __shared__ __align__(1024) std::byte bytes[];
   auto& shared = *reinterpret_cast<Shared<Width>*>(bytes);
@@ -204,16 +260,19 @@ __global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ P
     if (threadIdx.x < kPrefillThreads + kWarpSize) stream_tiles(problem, ring);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    attend_tasks<T>(problem, ring, shared.totals);
+    // The shuffle tells the compiler that the descriptors can live in uniform registers.
+    const unsigned first_row = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0) * (kPrefillRows / 2);
+    attend_tasks<T>(problem, ring, shared_address(shared.queries) + chunk_offset(Width, first_row, 0),
+                    kIsWide<Width> ? own_totals<Width>(totals) : shared.totals);
   }
 }
 
 }  // namespace
 
-void launch_prefill_sm90(const Queue& queue, const Problem& problem) {
+void launch_prefill_sm90(const Queue& queue, const Problem& problem, float* totals) {
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)},
-           problem);
+    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem,
+           totals);
   });
 }
 

@@ -2,10 +2,19 @@
 
 #pragma once
 
-#include "cuda/attention/layout.h"
+#include "cuda/attention/addressing.cuh"
 #include "cuda/support/hopper.cuh"
 
 namespace octavo::cuda::attention {
+
+// Starts a warp's copy into shared memory.
+template <int Bytes>
+__device__ inline void copy_by_warp(uint32_t target, const std::byte* source) {
+  const int own = threadIdx.x % kWarpSize * 16;
+#pragma unroll
+  for (int offset = 0; offset < Bytes; offset += kWarpSize * 16)
+    copy_async(target + own + offset, source + own + offset);
+}
 
 // Each thread has its own copy, and steps through the same stages in the same order.
 template <int Width>
@@ -56,32 +65,25 @@ class Ring {
     barrier_arrive(stage.empty);
   }
 
-  // The filling warp's two ways to copy the first `blocks` blocks of a tile. Lane i names block i. This one needs
+  // The filling warp's two ways to copy some blocks of a tile. Lane i names block i. This one needs
   // Hopper, and counts as one filling thread.
-  __device__ static void fill_in_bulk(const Stage& stage, const std::byte* source, int blocks, Eviction eviction) {
+  __device__ static void fill_in_bulk(const Stage& stage, const std::byte* source, Blocks blocks, Eviction eviction) {
 #if __CUDA_ARCH__ >= 900
     const int lane = threadIdx.x % kWarpSize;
-    if (lane == 0) barrier_arrive_expecting(stage.full, blocks * kBlockBytes);
+    if (lane == 0) barrier_arrive_expecting(stage.full, (blocks.last + 1 - blocks.first) * kBlockBytes);
     __syncwarp();
-    if (lane < blocks) copy_bulk(stage.tile + lane * kBlockBytes, source, kBlockBytes, stage.full, eviction);
+    if (lane >= blocks.first && lane <= blocks.last) {
+      copy_bulk(stage.tile + lane * kBlockBytes, source, kBlockBytes, stage.full, eviction);
+    }
 #endif
   }
 
-  __device__ static void fill_by_lanes(const Stage& stage, const std::byte* source, int blocks) {
-    for (int block = 0; block < blocks; ++block) {
+  __device__ static void fill_by_lanes(const Stage& stage, const std::byte* source, Blocks blocks) {
+    for (int block = blocks.first; block <= blocks.last; ++block) {
       const uintptr_t address = __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(source), block);
-      copy_block(stage.tile + block * kBlockBytes, reinterpret_cast<const std::byte*>(address));
+      copy_by_warp<kBlockBytes>(stage.tile + block * kBlockBytes, reinterpret_cast<const std::byte*>(address));
     }
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(stage.full) : "memory");
-  }
-
-  // Starts a warp's copy of one block.
-  __device__ static void copy_block(uint32_t target, const std::byte* source) {
-    const int own = threadIdx.x % kWarpSize * 16;
-#pragma unroll
-    for (int offset = 0; offset < kBlockBytes; offset += kWarpSize * 16) {
-      copy_async(target + own + offset, source + own + offset);
-    }
   }
 
  private:

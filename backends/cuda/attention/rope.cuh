@@ -91,7 +91,7 @@ class HeadShare {
   }
 
   __device__ void normalize(Octet& x, uint4 packed_weights) const {
-    const unsigned sharers = ((1U << kThreads) - 1) << (threadIdx.x % kWarpSize / kThreads * kThreads);
+    const unsigned sharers = kAllLanes >> (kWarpSize - kThreads) << (threadIdx.x % kWarpSize / kThreads * kThreads);
     float squares = 0;
 #pragma unroll
     for (const float element : x.at) squares = fmaf(element, element, squares);
@@ -100,7 +100,7 @@ class HeadShare {
     const float factor = rsqrtf(__fdividef(squares, static_cast<float>(head_dim_)) + rope_.norm_epsilon);
     const Octet weights = unpack<T>(packed_weights);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) x.at[i] = exists(i / 2) ? x.at[i] * factor * weights.at[i] : 0;
+    for (int i = 0; i < 8; ++i) x.at[i] = exists(i / 2) ? x.at[i] * factor * (weights.at[i] + rope_.norm_offset) : 0;
   }
 
   __device__ void rotate(Octet& x) const {

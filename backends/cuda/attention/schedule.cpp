@@ -15,9 +15,13 @@ constexpr int kFoldTiles = 2;
 // A second launch takes about as long as this many.
 constexpr int kLaunchTiles = 8;
 
-// Packed rows of one span, and at most how many tiles the last of them reads.
+// Packed rows of one span, and the tiles that they read if the span's bound is its length. If the bound is loose, they
+// read earlier ones.
 struct Rows {
-  int slot, first, count, tiles;
+  int slot, first, count;
+  int first_tile, end_tile;
+
+  int tiles() const { return end_tile - first_tile; }
 };
 
 struct CostedWork {
@@ -25,21 +29,35 @@ struct CostedWork {
   int tiles;
 };
 
-int tiles_of(int keys) { return (keys - 1) / kTileKeys + 1; }
+int tile_of(int key, const ScheduleShape& shape) { return key / tile_keys(shape.width); }
+
+int segment_end(int tile, const ScheduleShape& shape) {
+  return attention::segment_end(tile, shape.width, shape.window);
+}
+
+// How many tiles the span's last token reads.
+int tiles_of(const OctavoSpan& span, const ScheduleShape& shape) {
+  const int last = span.length_bound - 1;
+  return tile_of(last, shape) + 1 - tile_of(first_visible(last, shape.window), shape);
+}
 
 // Cuts a span into runs of at most `limit` packed rows.
-void cut(const OctavoSpan& span, int first_token, int group, int limit, std::vector<Rows>& out) {
-  const int rows = span.token_count * group;
+void cut(const OctavoSpan& span, int first_token, const ScheduleShape& shape, int limit, std::vector<Rows>& out) {
+  const int rows = span.token_count * shape.group;
+  const auto position = [&](int row) { return span.length_bound - span.token_count + row / shape.group; };
   for (int first = 0; first < rows; first += limit) {
     const int count = std::min(limit, rows - first);
-    const int later_tokens = (rows - first - count) / group;
-    out.push_back({span.slot, first_token * group + first, count, tiles_of(span.length_bound - later_tokens)});
+    out.push_back({.slot = span.slot,
+                   .first = first_token * shape.group + first,
+                   .count = count,
+                   .first_tile = tile_of(first_visible(position(first), shape.window), shape),
+                   .end_tile = tile_of(position(first + count - 1), shape) + 1});
   }
 }
 
 CostedWork whole(const Rows& rows) {
   return {{.slot = rows.slot, .first_row = rows.first, .row_count = rows.count, .end_tile = kLastTile, .part_count = 1},
-          rows.tiles};
+          rows.tiles()};
 }
 
 // The prefill kernel never divides a row's keys, so a few rows with a long context would keep a few blocks busy long
@@ -49,34 +67,48 @@ int64_t longest_prefill(std::span<const OctavoSpan> spans, const ScheduleShape& 
   int64_t tiles = 0;
   for (const OctavoSpan& span : spans) {
     const int rows = span.token_count * shape.group;
-    if (rows > kDecodeRows) tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span.length_bound);
+    if (rows > kDecodeRows) tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span, shape);
   }
   return std::max<int64_t>(kLaunchTiles, 8 * tiles * shape.kv_heads / shape.prefill_blocks);
 }
 
+// Where the rows' first part ends: it takes one segment, and as many more as keep it within `limit` tiles.
+int end_of_head(const Rows& rows, int64_t limit, const ScheduleShape& shape) {
+  if (rows.tiles() <= limit) return rows.end_tile;
+  int end = segment_end(rows.first_tile, shape);
+  while (segment_end(end, shape) - rows.first_tile <= limit) end = segment_end(end, shape);
+  return end;
+}
+
 // Rows stay whole up to half of a block's fair share, so that what ends last is short. Each segment beyond that is an
-// item of its own, while there is room for its partial results.
+// item of its own, while there is room for its partial results. The first part starts at tile 0, in case the bound is
+// loose.
 std::vector<CostedWork> divide_keys(const std::vector<Rows>& runs, const ScheduleShape& shape) {
   int64_t tiles = 0;
-  for (const Rows& rows : runs) tiles += rows.tiles;
+  for (const Rows& rows : runs) tiles += rows.tiles();
   const int64_t limit = tiles * shape.kv_heads / shape.decode_blocks / 2;
-  int head_end = segment_end(0);
-  while (segment_end(head_end) <= limit) head_end = segment_end(head_end);
 
   std::vector<CostedWork> items;
   int partials = 0;
   int parts = 0;
   for (const Rows& rows : runs) {
+    const int head_end = end_of_head(rows, limit, shape);
+    const auto cost = [&](int first, int end) {
+      return std::min(end, rows.end_tile) - std::max(first, rows.first_tile);
+    };
     int part_count = 1;
-    for (int tile = head_end; tile < rows.tiles; tile = segment_end(tile)) ++part_count;
+    int longest = cost(0, head_end);
+    for (int tile = head_end; tile < rows.end_tile; tile = segment_end(tile, shape), ++part_count) {
+      longest = std::max(longest, cost(tile, segment_end(tile, shape)));
+    }
     const bool fits = partials + part_count * rows.count <= shape.partials && parts + part_count <= kMostParts;
-    if (rows.tiles <= head_end + kFoldTiles || !fits) {
+    if (rows.tiles() <= longest + kFoldTiles || !fits) {
       items.push_back(whole(rows));
       continue;
     }
-    for (int part = 0, first = 0, end = head_end; part < part_count; ++part, first = end, end = segment_end(end)) {
-      items.push_back({{rows.slot, rows.first, rows.count, first, end, part, part_count, partials},
-                       std::min(end, rows.tiles) - first});
+    for (int part = 0, first = 0, end = head_end; part < part_count;
+         ++part, first = end, end = segment_end(end, shape)) {
+      items.push_back({{rows.slot, rows.first, rows.count, first, end, part, part_count, partials}, cost(first, end)});
     }
     partials += part_count * rows.count;
     parts += part_count;
@@ -102,10 +134,10 @@ Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& s
   std::vector<Rows> long_runs;
   int first_token = 0;
   for (const OctavoSpan& span : spans) {
-    if (span.token_count * shape.group <= kDecodeRows || tiles_of(span.length_bound) > longest) {
-      cut(span, first_token, shape.group, kDecodeRows, short_runs);
+    if (span.token_count * shape.group <= kDecodeRows || tiles_of(span, shape) > longest) {
+      cut(span, first_token, shape, kDecodeRows, short_runs);
     } else {
-      cut(span, first_token, shape.group, kPrefillRows, long_runs);
+      cut(span, first_token, shape, kPrefillRows, long_runs);
     }
     first_token += span.token_count;
   }
@@ -118,10 +150,11 @@ int most_work(const OctavoLimits& limits, const ScheduleShape& shape) {
   return limits.tokens * shape.group / kDecodeRows + limits.slots + kMostParts;
 }
 
-int64_t most_partials(const OctavoLimits& limits, int group) {
-  int segments = 0;
-  for (int tile = 0; tile < tiles_of(limits.positions); tile = segment_end(tile)) ++segments;
-  return int64_t{limits.tokens} * group * segments;
+int64_t most_partials(const OctavoLimits& limits, const ScheduleShape& shape) {
+  const int last_tile = tile_of(std::min(limits.positions, shape.window) - 1, shape);
+  int segments = shape.window < limits.positions ? 2 : 0;  // Sliding windows straddle boundaries.
+  for (int tile = 0; tile <= last_tile; tile = segment_end(tile, shape)) ++segments;
+  return int64_t{limits.tokens} * shape.group * segments;
 }
 
 }  // namespace octavo::cuda::attention

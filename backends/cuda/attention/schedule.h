@@ -14,6 +14,7 @@ namespace octavo::cuda::attention {
 struct ScheduleShape {
   int group;  // Heads for each KV head.
   int kv_heads;
+  int width, window;
   int decode_blocks, prefill_blocks;
   int partials;  // Room for partial results, for each KV head.
 };
@@ -29,6 +30,6 @@ Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& s
 int most_work(const OctavoLimits& limits, const ScheduleShape& shape);
 
 // The most partial results that a step could use, for each KV head.
-int64_t most_partials(const OctavoLimits& limits, int group);
+int64_t most_partials(const OctavoLimits& limits, const ScheduleShape& shape);
 
 }  // namespace octavo::cuda::attention

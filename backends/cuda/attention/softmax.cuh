@@ -8,15 +8,20 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
-#include "cuda/attention/layout.h"
+#include "cuda/attention/kernels.h"
 #include "cuda/support/ptx.cuh"
 
 namespace octavo::cuda::attention {
 
 // A tile's weights are summed in quarters, so that four warps can share the tile.
 inline constexpr int kQuarters = 4;
-inline constexpr int kQuarterKeys = kTileKeys / kQuarters;
+constexpr int quarter_keys(int width) { return tile_keys(width) / kQuarters; }
+
+// A tile's weights as the left operands of their product with the values.
+template <int Width>
+using Weights = uint32_t[tile_blocks(Width)][4];
 
 __device__ inline float power_of_2(float x) {
   float result;
@@ -24,18 +29,47 @@ __device__ inline float power_of_2(float x) {
   return result;
 }
 
-// Hides the keys after each row's position, whatever their scores are. Positions never fall from row to row.
+__device__ inline float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// See Scoring. The instruction for tanh is good to 11 bits only, and the cap would multiply its error.
 template <int N>
-__device__ inline void mask(float (&scores)[N][4], int first_key, const int (&positions)[2]) {
-  if (first_key + 8 * N - 1 <= positions[0]) return;
-  const int own_key = first_key + threadIdx.x % 4 * 2;
+__device__ inline void apply_softcap(float (&scores)[N][4], float squeeze) {
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[j][i] = fmaf(reciprocal(1 + power_of_2(scores[j][i] * squeeze)), -2, 1);
+  }
+}
+
+// Hides the keys for which `is_hidden(half, key)`, whatever their scores are. Keys count from this thread's first.
+template <int N, typename Predicate>
+__device__ inline void hide(float (&scores)[N][4], const Predicate& is_hidden) {
 #pragma unroll
   for (int j = 0; j < N; ++j) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (8 * j + i % 2 > positions[i / 2] - own_key) scores[j][i] = -INFINITY;
+      if (is_hidden(i / 2, 8 * j + i % 2)) scores[j][i] = -INFINITY;
     }
   }
+}
+
+// Caps the scores, and hides the keys after each row's position and before its window. Positions never fall from row
+// to row.
+template <int N>
+__device__ inline void cap_and_mask(float (&scores)[N][4], const Problem& problem, int first_key,
+                                    const int (&positions)[2]) {
+  const int own_key = first_key + threadIdx.x % 4 * 2, window = problem.layer.window;
+  const bool capped = problem.scoring.squeeze > 0;
+  const bool too_late = first_key + 8 * N - 1 > positions[0], too_early = first_key <= positions[1] - window;
+  if (!(capped | too_late | too_early)) [[likely]]
+    return;  // Most tiles pay for one branch.
+  if (capped) apply_softcap(scores, problem.scoring.squeeze);
+  if (too_late) hide(scores, [&](int half, int key) { return key > positions[half] - own_key; });
+  if (too_early) hide(scores, [&](int half, int key) { return key <= positions[half] - window - own_key; });
 }
 
 template <int N>
@@ -52,11 +86,12 @@ __device__ inline float row_max(const float (&scores)[N][4], int half) {
 }
 
 // This thread's share of a quarter's weights.
-template <int N>
+template <int Width, int N>
 __device__ inline float quarter_sum(const float (&weights)[N][4], int half, int quarter) {
-  float sum = weights[4 * quarter][2 * half];
+  constexpr int kChunks = quarter_keys(Width) / 8;
+  float sum = weights[kChunks * quarter][2 * half];
 #pragma unroll
-  for (int i = 1; i < 8; ++i) sum += weights[4 * quarter + i / 2][2 * half + i % 2];
+  for (int i = 1; i < 2 * kChunks; ++i) sum += weights[kChunks * quarter + i / 2][2 * half + i % 2];
   return sum;
 }
 
@@ -113,6 +148,8 @@ class SegmentSoftmax {
     mass_.sum = fmaf(mass_.sum, factor, (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]));
   }
 
+  __device__ float own_sum() const { return mass_.sum; }
+
   // Returns the segment's mass, and starts the next segment.
   __device__ Mass close() {
     Mass mass = mass_;
@@ -141,19 +178,22 @@ __device__ inline Fold fold_mass(Mass& total, Mass segment) {
   return fold;
 }
 
-// Turns a row's accumulator into its output.
+// Turns a row's accumulator into its output. The sink joins as a last segment of one key, whose value is zero.
 template <typename T>
 class Normalizer {
  public:
-  __device__ explicit Normalizer(Mass total) { asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse_) : "f"(total.sum)); }
+  __device__ Normalizer(Mass total, float sink) {
+    const float share = sink == -INFINITY ? 1 : fold_mass(total, {sink * std::numbers::log2e_v<float>, 1}).earlier;
+    factor_ = share * reciprocal(total.sum);
+  }
 
   // Adding 0 drops the sign of a zero, the one thing that masked keys can change.
   __device__ uint32_t operator()(float first, float second) const {
-    return pack<T>(fmaf(first, inverse_, 0), fmaf(second, inverse_, 0));
+    return pack<T>(fmaf(first, factor_, 0), fmaf(second, factor_, 0));
   }
 
  private:
-  float inverse_;
+  float factor_;
 };
 
 }  // namespace octavo::cuda::attention
