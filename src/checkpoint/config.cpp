@@ -80,14 +80,26 @@ Config::Config(std::shared_ptr<const Json> object, std::string origin, std::stri
 Config Config::load(const std::filesystem::path& file) { return parse(read_file(file), file.string()); }
 
 Config Config::parse(std::string_view text, std::string origin) {
-  std::shared_ptr<const Json> object;
+  Json object;
   try {
-    object = std::make_shared<const Json>(parse_python_json(text));
+    object = parse_python_json(text);
   } catch (const Error& error) {
     throw LoadError("{}: {}", origin, error.what());
   }
-  if (!object->is_object()) throw LoadError("{}: expected a JSON object, not {}", origin, excerpt(*object));
-  return {std::move(object), std::move(origin), ""};
+  return of(std::move(object), std::move(origin));
+}
+
+Config Config::of(Json object, std::string origin) {
+  if (!object.is_object()) throw LoadError("{}: expected a JSON object, not {}", origin, excerpt(object));
+  return {std::make_shared<const Json>(std::move(object)), std::move(origin), ""};
+}
+
+Config Config::with_defaults(const Config& defaults) const {
+  Json object = *object_;
+  for (const auto& [key, value] : defaults.object_->get_ref<const Json::object_t&>()) {
+    if (value.is_object() ? !has(key) : !object.contains(key)) object[key] = value;
+  }
+  return {std::make_shared<const Json>(std::move(object)), origin_, prefix_};
 }
 
 template <typename T>
@@ -149,6 +161,7 @@ template int Config::get(std::string_view) const;
 template double Config::get(std::string_view) const;
 template std::string Config::get(std::string_view) const;
 template std::vector<int> Config::get(std::string_view) const;
+template std::vector<double> Config::get(std::string_view) const;
 template std::vector<std::string> Config::get(std::string_view) const;
 
 }  // namespace octavo

@@ -14,13 +14,18 @@ namespace octavo {
 // Typed reading of config.json and its like. A null counts as absent. A missing or mistyped field
 // throws LoadError naming the file, the field and the value.
 //
-// T is bool, int, double, std::string, std::vector<int> or std::vector<std::string>. A lone value
+// T is bool, int, double, std::string, or a vector of one of the last three. A lone value
 // reads as a list of one, and 4096.0 reads as an int.
 class Config {
  public:
   static Config load(const std::filesystem::path& file);
   // `origin` names the text in errors.
   static Config parse(std::string_view text, std::string origin);
+  static Config of(Json object, std::string origin);
+
+  // Fills in the fields that are left out. One that is null stays so, unless its default is an object.
+  Config with_defaults(const Config& defaults) const;
+  Config with_defaults(std::string_view json) const { return with_defaults(parse(json, "defaults")); }
 
   template <typename T>
   std::optional<T> find(std::string_view key) const;
@@ -33,6 +38,7 @@ class Config {
   // An int that must be at least 1.
   int size(std::string_view key, std::optional<int> fallback = std::nullopt) const;
 
+  const Json& json() const { return *object_; }
   bool has(std::string_view key) const;
   std::optional<Config> child(std::string_view key) const;
   // The objects of a list, which must be there.

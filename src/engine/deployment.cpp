@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/join.h"
+#include "models/families.h"
 #include "step/cache_spec.h"
 
 namespace octavo {
@@ -69,12 +70,16 @@ DType choose_dtype(const EngineOptions& options, const Config& config, const Oct
     if (!supports(device, *asked)) {
       throw InvalidArgument("dtype", "--dtype is {}, which {} does not support", options.dtype, device.name);
     }
+    if (*asked == DType::kF16 && overflows_float16(config)) {
+      throw InvalidArgument("dtype", "--dtype is {}, in which {} overflows: use bfloat16 or float32", options.dtype,
+                            config.get<std::string>("model_type"));
+    }
     return *asked;
   }
   // As in vLLM, a float32 checkpoint runs in 16 bits unless the user says otherwise.
   const auto stored = parse_dtype(config.get<std::string>("dtype", config.get<std::string>("torch_dtype", "")));
   for (const DType dtype : {stored == DType::kF16 ? DType::kF16 : DType::kBF16, DType::kBF16, DType::kF16}) {
-    if (supports(device, dtype)) return dtype;
+    if (supports(device, dtype) && !(dtype == DType::kF16 && overflows_float16(config))) return dtype;
   }
   return DType::kF32;
 }

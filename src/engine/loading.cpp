@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/model_config.h"
 #include "engine/deployment.h"
 #include "models/families.h"
 
@@ -27,8 +28,8 @@ std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const Eng
   return {folder, wanted && is_apart ? locate({source, options.tokenizer_revision, false, true}) : folder};
 }
 
-Config read_config(const EngineOptions& /*options*/, const std::filesystem::path& folder) {
-  return Config::load(folder / "config.json");
+Config read_config(const EngineOptions& options, const std::filesystem::path& folder) {
+  return load_model_config(folder / "config.json", {options.hf_overrides, options.rope_scaling, options.rope_theta});
 }
 
 // A model that is ready to be loaded.

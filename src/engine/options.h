@@ -15,6 +15,8 @@ struct EngineOptions {
   std::string download_dir;
   std::string hf_token;
   std::string hf_overrides = "{}";
+  std::string rope_scaling = "{}";
+  std::optional<double> rope_theta;
   std::string generation_config = "auto";
   std::string override_generation_config = "{}";
   std::string structured_outputs_config = "{}";

@@ -2,32 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "base/format.h"
-#include "models/rope.h"
 
 namespace octavo {
 namespace {
 
-constexpr int kDefaultLayers = 32;
-constexpr int kMaxHeadDim = 4096;
-
-float usual_scale(int head_dim) { return static_cast<float>(1 / std::sqrt(static_cast<double>(head_dim))); }
-
-AttentionSpec read_grouped_heads(const Config& config, std::optional<int> default_head_dim, int hidden) {
-  const int heads = config.size("num_attention_heads", 32);
-  const int kv_heads = config.size("num_key_value_heads", heads);
-  const int head_dim = config.size("head_dim", default_head_dim.value_or(std::max(1, hidden / heads)));
-  if (heads % kv_heads != 0) config.refuse("num_key_value_heads", format("it must divide the {} heads", heads));
-  if (head_dim % 2 != 0 || head_dim > kMaxHeadDim) {
-    config.refuse(config.has("head_dim") ? "head_dim" : "num_attention_heads",
-                  format("heads of size {} cannot be rotated", head_dim));
-  }
-  return {.heads = heads, .kv_heads = kv_heads, .head_dim = head_dim, .scale = usual_scale(head_dim)};
+float read_softcap(const Config& config, std::string_view key) {
+  const auto cap = config.find<double>(key);
+  if (cap && *cap <= 0) config.refuse(key, "it must be positive, or null");
+  return static_cast<float>(cap.value_or(0));
 }
 
 }  // namespace
+
+float inverse_root(double value) { return static_cast<float>(1 / std::sqrt(value)); }
 
 OctavoActivationKind read_activation(const Config& config, std::string_view key, const std::string& fallback) {
   const auto name = config.get<std::string>(key, fallback);
@@ -41,61 +32,110 @@ OctavoActivationKind read_activation(const Config& config, std::string_view key,
 AttentionSpec read_plain_heads(const Config& config, std::string_view heads_key, int fallback, int hidden) {
   const int heads = config.size(heads_key, fallback);
   if (hidden % heads != 0) config.refuse(heads_key, format("it must divide the hidden size, {}", hidden));
-  return {.heads = heads, .kv_heads = heads, .head_dim = hidden / heads, .scale = usual_scale(hidden / heads)};
+  const int head_dim = hidden / heads;
+  return {.heads = heads, .kv_heads = heads, .head_dim = head_dim, .scale = inverse_root(head_dim)};
 }
 
-Value project_and_attend(Builder& builder, Value in, const std::string& prefix, const AttentionSpec& spec, bool bias) {
-  const int64_t query_width = int64_t{spec.heads} * spec.head_dim;
+Value project_and_attend(Builder& builder, Value in, const std::string& prefix, const AttentionSpec& spec, bool bias,
+                         std::optional<Stripes> query_stripes) {
+  const Projection queries = {prefix + "q_proj", int64_t{spec.heads} * spec.head_dim, query_stripes};
   const int64_t kv_width = int64_t{spec.kv_heads} * spec.head_dim;
-  const Value qkv = builder.column_linear(
-      in, {{prefix + "q_proj", query_width}, {prefix + "k_proj", kv_width}, {prefix + "v_proj", kv_width}},
-      {.bias = bias});
+  const Value qkv = builder.column_linear(in, {queries, {prefix + "k_proj", kv_width}, {prefix + "v_proj", kv_width}},
+                                          {.bias = bias});
   return builder.attend(qkv, spec);
 }
 
-void build_rotary_decoder(const Config& config, const RotaryDecoder& family, Builder& builder) {
-  const int hidden = config.size("hidden_size", 4096);
-  const int inner = config.size("intermediate_size", family.intermediate_size);
-  const int layers = config.size("num_hidden_layers", kDefaultLayers);
-  const Vocabulary vocabulary = {"model.embed_tokens", "lm_head", config.size("vocab_size", family.vocab_size), hidden,
-                                 config.get("tie_word_embeddings", false)};
-  const NormSpec norm = {OCTAVO_NORM_RMS, static_cast<float>(config.get("rms_norm_eps", 1e-6))};
-  const OctavoActivationKind activation = read_activation(config, "hidden_act", "silu");
-  AttentionSpec attention = read_grouped_heads(config, family.head_dim, hidden);
-  attention.rope = read_rope(config, attention.head_dim, family.max_position_embeddings, builder);
-  attention.norm_epsilon = norm.epsilon;
-
-  builder.weights().allow_missing_prefix("model.");
-  builder.weights().allow_unused("rotary_emb.inv_freq");
-
-  Residual stream = {builder.embed(vocabulary)};
-  for (int index = 0; index < layers; ++index) {
-    const std::string layer = format("model.layers.{}.", index);
-    if (family.head_norms) {
-      attention.query_norm = layer + "self_attn.q_norm";
-      attention.key_norm = layer + "self_attn.k_norm";
-    }
-    Value x = builder.norm(stream, layer + "input_layernorm", norm);
-    x = project_and_attend(builder, x, layer + "self_attn.", attention, family.qkv_bias);
-    stream.add(builder.row_linear(x, {layer + "self_attn.o_proj", hidden}, {.bias = family.output_bias}));
-
-    x = builder.norm(stream, layer + "post_attention_layernorm", norm);
-    x = builder.column_linear(x, {{layer + "mlp.gate_proj", inner}, {layer + "mlp.up_proj", inner}},
-                              {.bias = family.mlp_bias});
-    x = builder.gate(x, activation);
-    stream.add(builder.row_linear(x, {layer + "mlp.down_proj", hidden}, {.bias = family.mlp_bias}));
+Value SelfAttention::operator()(Builder& builder, Value in, const Layer& layer) const {
+  const std::string prefix = layer.prefix + "self_attn.";
+  AttentionSpec spec = layer.attention;
+  if (head_norms) {
+    spec.query_norm = prefix + "q_norm";
+    spec.key_norm = prefix + "k_norm";
   }
-  builder.predict(builder.norm(stream, "model.norm", norm), vocabulary);
+  if (sinks) spec.sinks = prefix + "sinks";
+
+  const int64_t query_width = int64_t{spec.heads} * spec.head_dim;
+  Value heads;
+  if (fused) {
+    const int64_t width = query_width + int64_t{2} * spec.kv_heads * spec.head_dim;
+    heads = builder.attend(builder.column_linear(in, {{prefix + "qkv_proj", width}}, {.bias = qkv_bias}), spec);
+  } else if (gated) {
+    const Projection gates = {prefix + "q_proj", query_width, Stripes{spec.head_dim, 2, 1}};
+    const Value gate = builder.column_linear(in, {gates}, {.bias = qkv_bias});
+    heads = project_and_attend(builder, in, prefix, spec, qkv_bias, Stripes{spec.head_dim, 2, 0});
+    heads = builder.sigmoid_gate(heads, gate);
+  } else {
+    heads = project_and_attend(builder, in, prefix, spec, qkv_bias);
+  }
+  return builder.row_linear(heads, {prefix + "o_proj", in.width}, {.bias = output_bias});
 }
 
-void require_full_attention(const Config& config) {
-  constexpr std::string_view kReason = "sliding-window attention is not supported";
-  if (const auto types = config.find<std::vector<std::string>>("layer_types")) {
-    if (std::ranges::count(*types, "full_attention") != std::ssize(*types)) config.refuse("layer_types", kReason);
-  } else if (config.get("use_sliding_window", false) &&
-             config.get("max_window_layers", 28) < config.size("num_hidden_layers", kDefaultLayers)) {
-    config.refuse("use_sliding_window", kReason);
+SelfAttention read_self_attention(const Config& config, SelfAttention block) {
+  block.qkv_bias = block.output_bias = config.get("attention_bias", false);
+  return block;
+}
+
+Value GatedMlp::operator()(Builder& builder, Value in, const Layer& layer) const {
+  const std::string prefix = layer.prefix + "mlp.";
+  const auto projections = fused ? std::vector<Projection>{{prefix + "gate_up_proj", int64_t{2} * inner}}
+                                 : std::vector<Projection>{{prefix + "gate_proj", inner}, {prefix + "up_proj", inner}};
+  const Value wide = builder.gate(builder.column_linear(in, projections, {.bias = bias}), activation);
+  return builder.row_linear(wide, {prefix + "down_proj", in.width}, {.bias = bias});
+}
+
+GatedMlp read_mlp(const Config& config) {
+  return {config.size("intermediate_size"), read_activation(config, "hidden_act", "silu")};
+}
+
+Value Experts::operator()(Builder& builder, Value in, const Layer& layer) const {
+  ExpertsSpec named = spec;
+  for (std::string* module : {&named.router, &named.module, &named.shared_module, &named.shared_router}) {
+    module->insert(0, layer.prefix);
   }
+  return builder.experts(in, named);
+}
+
+Experts read_experts(const Config& config, std::string_view count_key, std::string_view inner_key) {
+  const int count = config.size(count_key);
+  const int chosen = config.size("num_experts_per_tok");
+  if (chosen > count) config.refuse("num_experts_per_tok", format("there are only {} experts", count));
+  if (read_activation(config, "hidden_act", "silu") != OCTAVO_SILU) {
+    config.refuse("hidden_act", "experts support only silu");
+  }
+  return {{.router = "mlp.gate",
+           .module = "mlp.experts",
+           .count = count,
+           .chosen = chosen,
+           .inner = config.size(inner_key)}};
+}
+
+LayerTypes read_qwen_layer_types(const Config& config) {
+  const bool may_slide = config.get("use_sliding_window", false);
+  const bool slides = may_slide && config.has("sliding_window");
+  LayerTypes layers =
+      read_layer_types(config, LayerType::kSliding,
+                       slides ? full_then_sliding(config, config.get("max_window_layers", 28)) : all_full(config));
+  if (!may_slide && layers != all_full(config)) config.refuse("use_sliding_window", "layer_types has sliding layers");
+  return layers;
+}
+
+Decoder read_gemma_decoder(const Config& config, int period, const RopeConfig& rope, Builder& builder) {
+  if (config.get("use_bidirectional_attention", false)) {
+    config.refuse("use_bidirectional_attention", "only causal attention is supported");
+  }
+  LayerTypes layers = read_layer_types(config, LayerType::kSliding, full_every(config, period, LayerType::kSliding));
+  Decoder decoder = read_decoder(config, std::move(layers), rope, builder);
+  decoder.vocabulary.scale = static_cast<float>(std::sqrt(decoder.vocabulary.width));
+  decoder.vocabulary.softcap = read_softcap(config, "final_logit_softcapping");
+  decoder.attention.scale = inverse_root(config.size("query_pre_attn_scalar"));
+  decoder.attention.softcap = read_softcap(config, "attn_logit_softcapping");
+  decoder.norm.offset = 1;
+  decoder.norms_after = true;
+  return decoder;
+}
+
+GatedMlp read_gemma_mlp(const Config& config) {
+  return {config.size("intermediate_size"), read_activation(config, "hidden_activation", "gelu_pytorch_tanh")};
 }
 
 }  // namespace octavo

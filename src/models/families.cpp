@@ -14,34 +14,67 @@ namespace {
 struct Entry {
   std::string_view model_type;
   Family build;
+  bool overflows_float16 = false;
+  std::string_view quantization;  // A quant_method that it reads.
 };
 
-constexpr std::array kFamilies = {
-    Entry{"gpt2", build_gpt2},   Entry{"llama", build_llama}, Entry{"opt", build_opt},
-    Entry{"qwen2", build_qwen2}, Entry{"qwen3", build_qwen3},
-};
+constexpr auto kFamilies = std::to_array<Entry>({
+    {.model_type = "gemma2", .build = build_gemma2, .overflows_float16 = true},
+    {.model_type = "gemma3", .build = build_gemma3, .overflows_float16 = true},
+    {.model_type = "gemma3_text", .build = build_gemma3, .overflows_float16 = true},
+    {"gpt2", build_gpt2},
+    {.model_type = "gpt_oss", .build = build_gpt_oss, .quantization = "mxfp4"},
+    {"llama", build_llama},
+    {"ministral", build_mistral},
+    {"mistral", build_mistral},
+    {"mixtral", build_mixtral},
+    {"opt", build_opt},
+    {"phi3", build_phi3},
+    {"qwen2", build_qwen2},
+    {"qwen3", build_qwen3},
+    {"qwen3_5", build_qwen3_5},
+    {"qwen3_5_moe", build_qwen3_5_moe},
+    {"qwen3_5_moe_text", build_qwen3_5_moe},
+    {"qwen3_5_text", build_qwen3_5},
+    {"qwen3_moe", build_qwen3_moe},
+});
 
-// A bare "...Model" counts, because its head may be tied to its embedding.
-bool generates_text(const std::string& architecture) {
-  return architecture.ends_with("ForCausalLM") || architecture.ends_with("Model");
-}
-
-}  // namespace
-
-Family find_family(const Config& config) {
+const Entry& find_entry(const Config& config) {
   const auto model_type = config.get<std::string>("model_type");
   const auto* entry = std::ranges::find(kFamilies, model_type, &Entry::model_type);
   if (entry == kFamilies.end()) {
     config.refuse("model_type", format("the supported ones are {}", join(kFamilies, ", ", &Entry::model_type)));
   }
+  return *entry;
+}
+
+// A bare "...Model" counts, because its head may be tied to its embedding.
+bool generates_text(const std::string& architecture) {
+  return architecture.ends_with("ForCausalLM") || architecture.ends_with("ForConditionalGeneration") ||
+         architecture.ends_with("Model");
+}
+
+void check_quantization(const Config& config, const Entry& entry) {
+  const auto quantization = config.child("quantization_config");
+  if (!quantization) return;
+  if (entry.quantization.empty() || quantization->get<std::string>("quant_method", "") != entry.quantization) {
+    quantization->refuse("quant_method", "quantized checkpoints are not supported, but for gpt-oss in mxfp4");
+  }
+}
+
+}  // namespace
+
+Family find_family(const Config& config) {
+  const Entry& entry = find_entry(config);
   const auto architectures = config.get<std::vector<std::string>>("architectures", {});
   if (!architectures.empty() && std::ranges::none_of(architectures, generates_text)) {
     config.refuse("architectures", "only models that generate text are supported");
   }
-  if (const auto quantization = config.child("quantization_config")) {
-    quantization->refuse("quant_method", "quantized checkpoints are not supported");
-  }
-  return entry->build;
+  check_quantization(config, entry);
+  if (const auto text = config.child("text_config")) check_quantization(*text, entry);
+  return entry.build;
 }
+
+bool overflows_float16(const Config& config) { return find_entry(config).overflows_float16; }
 
 }  // namespace octavo

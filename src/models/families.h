@@ -13,10 +13,22 @@ using Family = void (*)(const Config& config, Builder& builder);
 // Throws LoadError for an architecture or a quantization that is not supported.
 Family find_family(const Config& config);
 
+// Whether the family's values outgrow float16. Throws as find_family does.
+bool overflows_float16(const Config& config);
+
+void build_gemma2(const Config& given, Builder& builder);
+void build_gemma3(const Config& given, Builder& builder);
 void build_gpt2(const Config& config, Builder& builder);
-void build_llama(const Config& config, Builder& builder);
+void build_gpt_oss(const Config& given, Builder& builder);
+void build_llama(const Config& given, Builder& builder);
+void build_mistral(const Config& given, Builder& builder);
+void build_mixtral(const Config& given, Builder& builder);
 void build_opt(const Config& config, Builder& builder);
-void build_qwen2(const Config& config, Builder& builder);
-void build_qwen3(const Config& config, Builder& builder);
+void build_phi3(const Config& given, Builder& builder);
+void build_qwen2(const Config& given, Builder& builder);
+void build_qwen3(const Config& given, Builder& builder);
+void build_qwen3_5(const Config& given, Builder& builder);
+void build_qwen3_5_moe(const Config& given, Builder& builder);
+void build_qwen3_moe(const Config& given, Builder& builder);
 
 }  // namespace octavo

@@ -22,8 +22,8 @@ void build_gpt2(const Config& config, Builder& builder) {
 
   builder.choose_context(positions, positions);
   builder.weights().allow_missing_prefix("transformer.");
-  builder.weights().allow_unused(".attn.bias");  // The causal mask.
-  builder.weights().allow_unused(".attn.masked_bias");
+  builder.weights().allow_unused("attn.bias");  // The causal mask.
+  builder.weights().allow_unused("attn.masked_bias");
 
   Residual stream = {builder.add_positions(builder.embed(vocabulary), "transformer.wpe", 0, positions)};
   for (int index = 0; index < layers; ++index) {

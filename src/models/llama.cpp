@@ -5,17 +5,12 @@
 
 namespace octavo {
 
-void build_llama(const Config& config, Builder& builder) {
-  const bool attention_bias = config.get("attention_bias", false);
-  const RotaryDecoder llama = {
-      .vocab_size = 32000,
-      .intermediate_size = 11008,
-      .max_position_embeddings = 2048,
-      .qkv_bias = attention_bias,
-      .output_bias = attention_bias,
-      .mlp_bias = config.get("mlp_bias", false),
-  };
-  build_rotary_decoder(config, llama, builder);
+void build_llama(const Config& given, Builder& builder) {
+  const Config config = given.with_defaults(R"({"intermediate_size": 11008, "max_position_embeddings": 2048})");
+  const Decoder decoder = read_decoder(config, all_full(config), read_rope(config), builder);
+  GatedMlp mlp = read_mlp(config);
+  mlp.bias = config.get("mlp_bias", false);
+  build_decoder(decoder, read_self_attention(config), mlp, builder);
 }
 
 }  // namespace octavo

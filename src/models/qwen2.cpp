@@ -5,15 +5,12 @@
 
 namespace octavo {
 
-void build_qwen2(const Config& config, Builder& builder) {
-  require_full_attention(config);
-  const RotaryDecoder qwen2 = {
-      .vocab_size = 151936,
-      .intermediate_size = 22016,
-      .max_position_embeddings = 32768,
-      .qkv_bias = true,
-  };
-  build_rotary_decoder(config, qwen2, builder);
+void build_qwen2(const Config& given, Builder& builder) {
+  const Config config = given.with_defaults(R"({
+      "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32, "max_position_embeddings": 32768,
+      "sliding_window": 4096})");
+  const Decoder decoder = read_decoder(config, read_qwen_layer_types(config), read_rope(config), builder);
+  build_decoder(decoder, SelfAttention{.qkv_bias = true}, read_mlp(config), builder);
 }
 
 }  // namespace octavo

@@ -11,6 +11,8 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"download-dir", &engine.download_dir, "The cache of downloads, in place of HF_HUB_CACHE"},
       {"hf-token", &engine.hf_token, "The token for the Hub, in place of HF_TOKEN"},
       {"hf-overrides", &engine.hf_overrides, "A JSON object of fields to put over those of config.json"},
+      {"rope-scaling", &engine.rope_scaling, "The older way to override that one field"},
+      {"rope-theta", &engine.rope_theta, "The older way to override that one field"},
       {"generation-config", &engine.generation_config,
        "Sampling defaults: auto for the model's, vllm for none, or a folder with a generation_config.json"},
       {"override-generation-config", &engine.override_generation_config, "A JSON object of defaults to put over those"},
@@ -66,8 +68,8 @@ std::vector<Option> reply_options_of(ServerOptions& server) {
       {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
       {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own template"},
       {"tool-call-parser", &server.tool_call_parser,
-       "hermes, llama3_json, mistral, pythonic, qwen3_coder, none, or auto to go by the template"},
-      {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, qwen3, none, or auto to go by the template"},
+       "hermes, llama3_json, mistral, openai, pythonic, qwen3_coder, none, or auto to go by the template"},
+      {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, openai_gptoss, qwen3, none, or auto to go by the template"},
       {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
   };
   for (Option& option : template_options_of(server)) options.push_back(std::move(option));

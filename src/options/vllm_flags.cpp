@@ -68,10 +68,9 @@ void add_unsupported(Table& table) {
   table.refuse(kOne, {"None"}, {"quantization"});
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
-  table.refuse(kOne, {"{}"}, {"rope-scaling"});
   table.refuse(kOne, {},
-               {"rope-theta", "speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config",
-                "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
+               {"speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config", "kv-transfer-config",
+                "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
   table.refuse(kMany, {}, {"lora-modules", "logits-processors"});
   table.refuse(kSwitch, {"false"},
                {"enable-lora", "enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",

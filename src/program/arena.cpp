@@ -15,8 +15,6 @@ struct Placement {
   int last_op = -1;
   uint64_t bytes = 0;
   uint64_t offset = 0;
-
-  bool coexists_with(const Placement& other) const { return first_op <= other.last_op && other.first_op <= last_op; }
 };
 
 std::vector<Placement> lifetimes(const Program& program, const OctavoLimits& limits) {
@@ -32,13 +30,12 @@ std::vector<Placement> lifetimes(const Program& program, const OctavoLimits& lim
   return placements;
 }
 
-// `placed` is sorted by offset.
-uint64_t lowest_gap(const std::vector<Placement>& placed, const Placement& next) {
+uint64_t lowest_gap(std::vector<const Placement*> neighbours, uint64_t bytes) {
+  std::ranges::sort(neighbours, {}, &Placement::offset);
   uint64_t offset = 0;
-  for (const Placement& other : placed) {
-    if (!other.coexists_with(next)) continue;
-    if (offset + next.bytes <= other.offset) break;
-    offset = std::max(offset, other.offset + other.bytes);
+  for (const Placement* other : neighbours) {
+    if (offset + bytes <= other->offset) break;
+    offset = std::max(offset, other->offset + other->bytes);
   }
   return offset;
 }
@@ -56,13 +53,20 @@ uint64_t plan_arena(Program& program, const OctavoLimits& limits) {
   std::vector<Placement> pending = lifetimes(program, limits);
   std::ranges::stable_sort(pending, std::greater{}, &Placement::bytes);
 
-  std::vector<Placement> placed;
+  // For each op, the placed values that are alive then. Lives are short, so the work is linear.
+  std::vector<std::vector<const Placement*>> alive(program.ops.size() + OCTAVO_FUSION_WINDOW + 1);
   uint64_t arena_bytes = 0;
   for (Placement& next : pending) {
     OCTAVO_CHECK(next.first_op >= 0);
-    next.offset = program.values[next.value].offset = lowest_gap(placed, next);
+    std::vector<const Placement*> neighbours;
+    for (int op = next.first_op; op <= next.last_op; ++op) {
+      for (const Placement* other : alive[op]) {
+        if (op == std::max(next.first_op, other->first_op)) neighbours.push_back(other);
+      }
+      alive[op].push_back(&next);
+    }
+    next.offset = program.values[next.value].offset = lowest_gap(std::move(neighbours), next.bytes);
     arena_bytes = std::max(arena_bytes, next.offset + next.bytes);
-    placed.insert(std::ranges::upper_bound(placed, next.offset, {}, &Placement::offset), next);
   }
   return arena_bytes;
 }

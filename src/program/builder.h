@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "program/expert_weights.h"
 #include "program/program.h"
 #include "program/weight_source.h"
 
@@ -29,22 +30,34 @@ struct Vocabulary {
   int size = 0;
   int width = 0;
   bool tied = false;
+  float scale = 1;    // Of the embeddings.
+  float softcap = 0;  // Of the logits.
 };
 
 struct NormSpec {
   OctavoNormKind kind = OCTAVO_NORM_RMS;
   float epsilon = 0;
   bool affine = true;  // Whether it has a weight, and for a layer norm a bias.
+  float offset = 0;    // Added to the weight.
+};
+
+// A module whose outputs belong to `count` projections by turns, `width` at a time, and which one is meant.
+struct Stripes {
+  int width = 0;
+  int count = 1;
+  int index = 0;
 };
 
 struct Projection {
   std::string module;
   int64_t width = 0;
+  std::optional<Stripes> stripes;
 };
 
 struct LinearSpec {
   bool bias = false;
   bool transposed = false;  // Stored as inputs by outputs, like GPT-2's Conv1D.
+  int multiple = 1;         // Zeros pad the output's width to a multiple of this. Not with a bias.
 };
 
 struct Rope {
@@ -57,9 +70,23 @@ struct AttentionSpec {
   int kv_heads = 0;
   int head_dim = 0;
   float scale = 0;
+  float softcap = 0;
+  int window = 0;  // 0 for none.
   std::optional<Rope> rope;
   std::string query_norm;  // With key_norm, the modules of an RMS norm over each head, if any.
   std::string key_norm;
+  NormSpec norm;
+  std::string sinks;  // The name of a tensor, if any.
+};
+
+// The module has conv1d, A_log, dt_bias and norm.
+struct DeltaRuleSpec {
+  std::string module;
+  int key_heads = 0;
+  int key_dim = 0;
+  int value_heads = 0;
+  int value_dim = 0;
+  int taps = 0;
   float norm_epsilon = 0;
 };
 
@@ -80,7 +107,8 @@ class Builder {
   WeightSource& weights() { return source_; }
 
   // Settles the longest sequence and returns it: what the user asked for, or else `usual`.
-  int choose_context(int usual, int most);
+  // `window` is that of the sliding layers, if there are any.
+  int choose_context(int usual, int most, int window = 0);
 
   Value embed(const Vocabulary& vocabulary);
   Value add_positions(Value in, const std::string& module, int offset, int positions);
@@ -92,8 +120,13 @@ class Builder {
   Value activate(Value in, OctavoActivationKind kind);
   // f(first half) * second half.
   Value gate(Value in, OctavoActivationKind kind);
+  // in * sigmoid(gate).
+  Value sigmoid_gate(Value in, Value gate);
   // Takes queries, keys and values side by side, and gives the layer a place in the cache.
   Value attend(Value qkv, const AttentionSpec& spec);
+  // Takes what OctavoDeltaRule does.
+  Value delta_rule(Value in, const DeltaRuleSpec& spec);
+  Value experts(Value in, const ExpertsSpec& spec);
   // Ends the model.
   void predict(Value hidden, const Vocabulary& vocabulary);
 
@@ -104,16 +137,18 @@ class Builder {
   OctavoOp& new_op(OctavoOpKind kind);
   int32_t new_weight(Weight weight);
   int32_t new_vector(const std::string& name, DType dtype, std::vector<float> values);
-  int32_t load_vector(const std::string& name, int size, float neutral);
+  int32_t load_vector(const std::string& name, int size, float neutral, std::optional<DType> dtype = std::nullopt);
+  int32_t load_norm(const std::string& module, int size, const NormSpec& spec);
+  int32_t load_bias(const std::vector<Projection>& projections, int width);
   int32_t load_table(const std::string& module, int rows, int columns);
   int32_t share_frequencies(const std::vector<float>& frequencies);
-  OctavoCacheLayer new_cache_layer(int kv_heads, int head_dim);
   Value activation(Value in, OctavoActivationKind kind, bool gated);
 
   BuildOptions options_;
   WeightSource source_;
   Program program_;
   int32_t embedding_ = OCTAVO_NONE;
+  uint64_t weight_bytes_ = 0;
   std::map<std::vector<float>, int32_t> frequencies_;
 };
 
