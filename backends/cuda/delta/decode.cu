@@ -19,28 +19,22 @@ struct Exchange {
 // The first three teams each prepare a head, and the key head's first block keeps its history.
 template <typename T>
 __device__ void prepare(const Problem& problem, const BatchSpan& span, int value_head, Exchange& exchange) {
-  const auto kind = static_cast<Head::Kind>(team());
-  const Head head(problem, kind, kind == Head::kValue ? value_head : problem.key_head_of(value_head));
-  Window window;
-#pragma unroll
-  for (int tap = 0; tap < kMaxTaps; ++tap) {
-    if (tap == kMaxTaps - 1) await_earlier_kernels();
-    if (head.exists) window.inputs[tap] = load_input(problem, span, tap - (kMaxTaps - 1), head.column);
-  }
-  if (kind == Head::kValue) {
-    prepare_value<T>(problem, head, window, span.first_row, exchange.values, exchange.gates);
-  } else {
-    prepare_key<T>(problem, head, window, exchange.token);
-  }
+  const auto kind = static_cast<HeadKind>(team());
+  const int group = problem.value_heads / problem.key_heads;
+  const Preparer<T> preparer(problem, kind, kind == kValue ? value_head : value_head / group);
+  Past past;
+  past.load(problem, span, 0, preparer.column());
+  History& history = StatePages::own(problem, span.slot).history(preparer.column());
+  await_earlier_kernels();
 
-  if (!head.exists || (kind != Head::kValue && value_head % (problem.value_heads / problem.key_heads) != 0)) return;
-  StatePages::own(problem, span.slot).history(span.first_position, head.column) = window.inputs[kMaxTaps - 1];
+  const auto input = preparer.load(span.first_row);
+  float* const out = kind == kQuery ? exchange.token.query : kind == kKey ? exchange.token.key : exchange.values;
+  preparer.prepare(past, input, out, &exchange.gates);
+  if (!preparer.in_head() || (kind != kValue && value_head % group != 0)) return;
+  history[span.first_position] = input.octet;
   if (span.snapshot_after == 0) return;
-#pragma unroll
-  for (int tap = 1; tap < kMaxTaps; ++tap) {
-    const int position = span.first_position + tap - (kMaxTaps - 1);
-    StatePages::snapshot(problem, span.slot).history(position, head.column) = window.inputs[tap];
-  }
+  past.push(input.octet);
+  past.store(StatePages::snapshot(problem, span.slot).history(preparer.column()), span.first_position + 1);
 }
 
 template <typename T>
@@ -62,7 +56,7 @@ __global__ void __launch_bounds__(kMaxDim / kWarpColumns * kWarpSize, 2)
   }
 #pragma unroll
   for (int i = 0; i < kStrips; ++i) strips[i].load(span.first_position > 0 ? stored[i] : nullptr, problem.key_dim);
-  if (team() <= Head::kValue) prepare<T>(problem, span, head, exchange);
+  if (team() <= kValue) prepare<T>(problem, span, head, exchange);
   await_earlier_kernels();
   const Finisher<T> finisher(problem, span.first_row, head);
   __syncthreads();
@@ -79,7 +73,7 @@ __global__ void __launch_bounds__(kMaxDim / kWarpColumns * kWarpSize, 2)
                     problem.key_dim);
   }
   __syncthreads();
-  if (team() == 0) finisher.finish(exchange.values);
+  if (team() == 0) finisher.finish(finisher.load(exchange.values));
 }
 
 }  // namespace

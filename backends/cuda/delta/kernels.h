@@ -33,8 +33,7 @@ struct Shape {
   constexpr int b_column() const { return z_column() + value_columns(); }
   constexpr int a_column() const { return b_column() + value_heads; }
 
-  // ---- A layer's state: the heads' matrices, and then the convolved columns' last inputs, by position modulo
-  // kMaxTaps. So a token's own input never takes the place of one that it needs. ----
+  // ---- A layer's state: the heads' matrices, and then the convolved columns' last inputs. ----
   constexpr unsigned history_offset() const { return value_columns() * key_dim * sizeof(float); }
   constexpr unsigned state_units() const {
     return ceil_div<unsigned>(history_offset() + kMaxTaps * z_column() * sizeof(uint16_t), kUnitBytes);

@@ -11,52 +11,54 @@ __device__ float* scratch_row(const Problem& problem, int row) {
   return problem.scratch + static_cast<size_t>(row) * problem.scratch_width();
 }
 
-// ---- Before and after. A block takes one head of neighbouring rows, which share their inputs in the L1 cache. ----
+// ---- Before and after. A team takes one head of a few rows. ----
 
-constexpr int kBlockRows = 16;
+constexpr int kTeamThreads = 128;
+constexpr int kPreparedRows = 8;
 
-LaunchShape team_shape(int rows, int heads) {
-  return {.grid = ceil_div(rows, kBlockRows) * heads, .block = kBlockRows * kTeamSize};
-}
+LaunchShape team_shape(int teams) { return {.grid = ceil_div(teams, kTeamThreads / kTeamSize), .block = kTeamThreads}; }
 
+__device__ int team_in_grid() { return blockIdx.x * (kTeamThreads / kTeamSize) + team(); }
+
+// What it makes of spans of one token is not used.
 template <typename T>
-__global__ void __launch_bounds__(kBlockRows* kTeamSize)
-    prepare_kernel(const __grid_constant__ Problem problem, int rows) {
+__global__ void __launch_bounds__(kTeamThreads) prepare_kernel(const __grid_constant__ Problem problem, int rows) {
   const int key_heads = problem.key_heads, heads = 2 * key_heads + problem.value_heads;
-  const int row = blockIdx.x / heads * kBlockRows + team(), number = blockIdx.x % heads;
-  if (row >= rows) return;
-  const BatchSpan span = problem.batch.spans[problem.batch.row_spans[row]];
+  const int first = team_in_grid() / heads * kPreparedRows, end = min(first + kPreparedRows, rows);
+  if (first >= rows) return;
+  const int number = team_in_grid() % heads;
+  const HeadKind kind = number < key_heads ? kQuery : number < 2 * key_heads ? kKey : kValue;
+  const int head = number - kind * key_heads;
+  const int offset = kind == kValue ? problem.scratch_values() + head * problem.value_dim : (2 * head + kind) * kMaxDim;
+  const Preparer<T> preparer(problem, kind, head);
   await_earlier_kernels();
-  if (span.token_count == 1) return;
 
-  const auto kind = number < key_heads ? Head::kQuery : number < 2 * key_heads ? Head::kKey : Head::kValue;
-  const Head head(problem, kind, number - kind * key_heads);
-  Window window;
-#pragma unroll
-  for (int tap = 0; tap < kMaxTaps; ++tap) {
-    const int index = row - span.first_row + tap - (kMaxTaps - 1);
-    if (head.exists) window.inputs[tap] = load_input(problem, span, index, head.column);
-  }
-  float* const scratch = scratch_row(problem, row);
-  if (kind == Head::kValue) {
-    prepare_value<T>(problem, head, window, row, scratch + problem.scratch_values() + head.index * problem.value_dim,
-                     *reinterpret_cast<Gates*>(scratch + problem.scratch_gates() + 4 * head.index));
-  } else {
-    prepare_key<T>(problem, head, window, reinterpret_cast<QueryAndKey*>(scratch)[head.index]);
+  auto next = preparer.load(first);
+  for (int row = first; row < end;) {
+    const BatchSpan span = problem.batch.spans[problem.batch.row_spans[row]];
+    Past past;
+    past.load(problem, span, row - span.first_row, preparer.column());
+#pragma unroll 1
+    for (const int stop = min(end, span.first_row + span.token_count); row < stop; ++row) {
+      const auto input = next;
+      next = preparer.load(min(row + 1, end - 1));
+      float* const scratch = scratch_row(problem, row);
+      preparer.prepare(past, input, scratch + offset,
+                       reinterpret_cast<Gates*>(scratch + problem.scratch_gates() + 4 * head));
+      past.push(input.octet);
+    }
   }
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kBlockRows* kTeamSize)
-    finish_kernel(const __grid_constant__ Problem problem, int rows) {
+__global__ void __launch_bounds__(kTeamThreads) finish_kernel(const __grid_constant__ Problem problem, int rows) {
   admit_next_kernel();
-  const int row = blockIdx.x / problem.value_heads * kBlockRows + team(), head = blockIdx.x % problem.value_heads;
+  const int row = team_in_grid() / problem.value_heads, head = team_in_grid() % problem.value_heads;
   if (row >= rows) return;
-  const int token_count = problem.batch.spans[problem.batch.row_spans[row]].token_count;
   await_earlier_kernels();
-  if (token_count == 1) return;
-  Finisher<T>(problem, row, head)
-      .finish(scratch_row(problem, row) + problem.scratch_values() + head * problem.value_dim);
+  const Finisher<T> finisher(problem, row, head);
+  const Octet results = finisher.load(scratch_row(problem, row) + problem.scratch_values() + head * problem.value_dim);
+  if (problem.batch.spans[problem.batch.row_spans[row]].token_count > 1) finisher.finish(results);
 }
 
 // ---- The scan. A block has a strip for each warp, and copies the next tile of tokens while it works on one. ----
@@ -113,10 +115,9 @@ class Scan {
     strip_.store(pages.matrix(own_column()), problem_.key_dim);
     const int threads = problem_.value_columns() / kDimUnit * kThreads;
     for (int octet = column_ / kDimUnit * kThreads + threadIdx.x; octet < problem_.z_column() / 8; octet += threads) {
-#pragma unroll 1
-      for (int index = count - (kMaxTaps - 1); index < count; ++index) {
-        pages.history(span_.first_position + index, 8 * octet) = load_input(problem_, span_, index, 8 * octet);
-      }
+      Past past;
+      past.load(problem_, span_, count, 8 * octet);
+      past.store(pages.history(8 * octet), span_.first_position + count);
     }
   }
 
@@ -198,10 +199,11 @@ void launch_prefill(const Queue& queue, const Problem& problem, int count, int r
                                   .block = kThreads,
                                   .shared_bytes = sizeof(ScanMemory),
                                   .overlaps = false};
+  const int heads = 2 * problem.key_heads + problem.value_heads;
   with_element(problem.dtype, [&]<typename T>(T) {
-    launch(queue, prepare_kernel<T>, team_shape(rows, 2 * problem.key_heads + problem.value_heads), problem, rows);
+    launch(queue, prepare_kernel<T>, team_shape(ceil_div(rows, kPreparedRows) * heads), problem, rows);
     launch(queue, scan_kernel, scan_shape, problem);
-    launch(queue, finish_kernel<T>, team_shape(rows, problem.value_heads), problem, rows);
+    launch(queue, finish_kernel<T>, team_shape(rows * problem.value_heads), problem, rows);
   });
 }
 

@@ -11,6 +11,13 @@ namespace octavo::cuda::delta {
 
 // ---- Where a state lies ----
 
+// The last inputs of an octet of columns. A token's own does not take the place of one that it needs.
+struct History {
+  __device__ uint4& operator[](int position) { return inputs[static_cast<unsigned>(position) % kMaxTaps]; }
+
+  uint4 inputs[kMaxTaps];
+};
+
 // One layer's part of a slot's state, or of its snapshot.
 class StatePages {
  public:
@@ -22,10 +29,8 @@ class StatePages {
     return reinterpret_cast<float4*>(at(column * problem_.key_dim * sizeof(float)));
   }
 
-  // An octet of the input at one of the last positions.
-  __device__ uint4& history(int position, int column) const {
-    const unsigned element = static_cast<unsigned>(position) % kMaxTaps * problem_.z_column() + column;
-    return *reinterpret_cast<uint4*>(at(problem_.history_offset() + element * sizeof(uint16_t)));
+  __device__ History& history(int column) const {
+    return *reinterpret_cast<History*>(at(problem_.history_offset() + column / 8 * sizeof(History)));
   }
 
  private:
@@ -47,12 +52,37 @@ __device__ inline const uint16_t* input_row(const Problem& problem, int row) {
   return problem.in + static_cast<size_t>(row) * problem.in_width;
 }
 
-// An octet of the input of a span's token, or with a negative index of one just before the span.
-__device__ inline uint4 load_input(const Problem& problem, const BatchSpan& span, int index, int column) {
-  if (index >= 0) return *reinterpret_cast<const uint4*>(input_row(problem, span.first_row + index) + column);
-  const int position = span.first_position + index;
-  return position < 0 ? uint4{} : StatePages::own(problem, span.slot).history(position, column);
+__device__ inline uint4 load_input(const Problem& problem, int row, int column) {
+  return *reinterpret_cast<const uint4*>(input_row(problem, row) + column);
 }
+
+// The inputs of the tokens just before the one at `index` in a span, the oldest first.
+struct Past {
+  static constexpr int kLength = kMaxTaps - 1;
+
+  __device__ void load(const Problem& problem, const BatchSpan& span, int index, int column) {
+    History* const history = index < kLength ? &StatePages::own(problem, span.slot).history(column) : nullptr;
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) {
+      const int token = index - kLength + i, position = span.first_position + token;
+      inputs[i] = token >= 0      ? load_input(problem, span.first_row + token, column)
+                  : position >= 0 ? (*history)[position]
+                                  : uint4{};
+    }
+  }
+
+  __device__ void push(uint4 input) {
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) inputs[i] = i + 1 < kLength ? inputs[i + 1] : input;
+  }
+
+  __device__ void store(History& history, int end_position) const {
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) history[end_position - kLength + i] = inputs[i];
+  }
+
+  uint4 inputs[kLength];
+};
 
 // ---- Before and after the recurrence. Half a warp, a team, takes one head of one token: an octet for each lane. ----
 
@@ -65,6 +95,10 @@ __device__ inline float sum_of_squares(const Octet& x) {
   float sum = 0.0F;
 #pragma unroll
   for (const float element : x.at) sum = fmaf(element, element, sum);
+  return sum;
+}
+
+__device__ inline float sum_over_team(float sum) {
   const unsigned lanes = 0xFFFFU << (threadIdx.x & kTeamSize);
 #pragma unroll
   for (int bit = kTeamSize / 2; bit > 0; bit /= 2) sum += __shfl_xor_sync(lanes, sum, bit);
@@ -81,27 +115,6 @@ __device__ inline void store_floats(float* target, const Octet& x, float factor)
   reinterpret_cast<float4*>(target)[1] = {x.at[4] * factor, x.at[5] * factor, x.at[6] * factor, x.at[7] * factor};
 }
 
-// A lane's share of one of the convolved heads.
-struct Head {
-  enum Kind { kQuery, kKey, kValue };
-
-  __device__ Head(const Shape& shape, Kind head_kind, int head_index) : kind(head_kind), index(head_index) {
-    const int dim = kind == kValue ? shape.value_dim : shape.key_dim;
-    column = kind * shape.key_heads * shape.key_dim + index * dim + team_element();
-    exists = team_element() < dim;
-  }
-
-  Kind kind;
-  int index;
-  int column;
-  bool exists;  // The lane is not past the head's end.
-};
-
-// A lane's inputs, the token's own last.
-struct Window {
-  uint4 inputs[kMaxTaps] = {};
-};
-
 struct alignas(16) QueryAndKey {
   float query[kMaxDim];
   float key[kMaxDim];
@@ -113,50 +126,75 @@ struct alignas(8) Gates {
   float erasure;
 };
 
-template <typename T>
-__device__ Octet convolve(const Problem& problem, const Window& window, int column) {
-  Octet sum = {};
-#pragma unroll
-  for (int tap = 0; tap < kMaxTaps; ++tap) {
-    const int row = tap - (kMaxTaps - problem.taps);
-    const uint16_t* const weights = problem.convolution + row * problem.z_column() + column;
-    const Octet weight = unpack<T>(row < 0 ? uint4{} : *reinterpret_cast<const uint4*>(weights));
-    const Octet x = unpack<T>(window.inputs[tap]);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum.at[i] = fmaf(weight.at[i], x.at[i], sum.at[i]);
-  }
-#pragma unroll
-  for (float& element : sum.at) element = activate<OCTAVO_SILU>(element);
-  return sum;
-}
+enum HeadKind { kQuery, kKey, kValue };
 
-// Writes a query or key head, padded with zeros.
+// Convolves one head, token after token. Lanes past the head's end repeat its first octet, and then count as zeros.
 template <typename T>
-__device__ void prepare_key(const Problem& problem, const Head& head, const Window& window, QueryAndKey& out) {
-  const Octet x = head.exists ? convolve<T>(problem, window, head.column) : Octet{};
-  const float factor = rsqrtf(sum_of_squares(x) + 1e-6F);
-  if (head.kind == Head::kQuery) {
-    store_floats(out.query + team_element(), x, factor * rsqrtf(static_cast<float>(problem.key_dim)));
-  } else {
-    store_floats(out.key + team_element(), x, factor);
-  }
-}
+class Preparer {
+ public:
+  struct Input {
+    uint4 octet;
+    T b, a;
+  };
 
-// Writes a value head and its gates.
-template <typename T>
-__device__ void prepare_value(const Problem& problem, const Head& head, const Window& window, int row, float* values,
-                              Gates& gates) {
-  if (!head.exists) return;
-  const T* const in = reinterpret_cast<const T*>(input_row(problem, row)) + head.index;
-  const float b = to_float(in[problem.b_column()]);
-  const float a = to_float(in[problem.a_column()]) + problem.decay_bias[head.index];
-  const float rate = problem.decay_rate[head.index];
-  const Octet x = convolve<T>(problem, window, head.column);
-  const float beta = times_sigmoid(1.0F, b);
-  const float decay = expf(-rate * (fmaxf(a, 0.0F) + log1pf(expf(-fabsf(a)))));
-  store_floats(values + team_element(), x, beta);
-  if (team_element() == 0) gates = {decay, decay * beta};
-}
+  __device__ Preparer(const Problem& problem, HeadKind kind, int head) : problem_(problem), kind_(kind), head_(head) {
+    const int dim = kind == kValue ? problem.value_dim : problem.key_dim;
+    in_head_ = team_element() < dim;
+    column_ = kind * problem.key_heads * problem.key_dim + head * dim + (in_head_ ? team_element() : 0);
+#pragma unroll
+    for (int tap = 0; tap < kMaxTaps; ++tap) {
+      const int row = tap - (kMaxTaps - problem.taps);
+      const uint16_t* const weights = problem.convolution + row * problem.z_column() + column_;
+      weights_[tap] = row >= 0 ? *reinterpret_cast<const uint4*>(weights) : uint4{};
+    }
+    decay_rate_ = problem.decay_rate[head];
+    decay_bias_ = problem.decay_bias[head];
+  }
+
+  __device__ bool in_head() const { return in_head_; }
+  __device__ int column() const { return column_; }
+
+  __device__ Input load(int row) const {
+    const T* const gates = reinterpret_cast<const T*>(input_row(problem_, row)) + head_;
+    return {load_input(problem_, row, column_), gates[problem_.b_column()], gates[problem_.a_column()]};
+  }
+
+  // Writes a query or key padded to kMaxDim, or a value and its gates.
+  __device__ void prepare(const Past& past, const Input& input, float* out, Gates* gates) const {
+    const Octet x = convolve(past, input.octet);
+    if (kind_ != kValue) {
+      const float scale = kind_ == kQuery ? rsqrtf(static_cast<float>(problem_.key_dim)) : 1.0F;
+      const float factor = rsqrtf(sum_over_team(in_head_ ? sum_of_squares(x) : 0.0F) + 1e-6F) * scale;
+      return store_floats(out + team_element(), x, in_head_ ? factor : 0.0F);
+    }
+    const float beta = times_sigmoid(1.0F, to_float(input.b));
+    const float a = to_float(input.a) + decay_bias_;
+    const float decay = expf(-decay_rate_ * (fmaxf(a, 0.0F) + log1pf(expf(-fabsf(a)))));
+    if (in_head_) store_floats(out + team_element(), x, beta);
+    if (team_element() == 0) *gates = {decay, decay * beta};
+  }
+
+ private:
+  __device__ Octet convolve(const Past& past, uint4 own) const {
+    Octet sum = {};
+#pragma unroll
+    for (int tap = 0; tap < kMaxTaps; ++tap) {
+      const Octet weight = unpack<T>(weights_[tap]), x = unpack<T>(tap < Past::kLength ? past.inputs[tap] : own);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sum.at[i] = fmaf(weight.at[i], x.at[i], sum.at[i]);
+    }
+#pragma unroll
+    for (float& element : sum.at) element = activate<OCTAVO_SILU>(element);
+    return sum;
+  }
+
+  const Problem& problem_;
+  HeadKind kind_;
+  int head_, column_;
+  bool in_head_;
+  uint4 weights_[kMaxTaps];
+  float decay_rate_, decay_bias_;
+};
 
 // Turns a head's results into its part of the op's output. What else it needs is loaded before they are known.
 template <typename T>
@@ -166,13 +204,17 @@ class Finisher {
     const int column = head * problem.value_dim + team_element();
     if (team_element() >= problem.value_dim) return;
     out_ = problem.out + static_cast<size_t>(row) * problem.value_columns() + column;
-    z_ = *reinterpret_cast<const uint4*>(input_row(problem, row) + problem.z_column() + column);
+    z_ = load_input(problem, row, problem.z_column() + column);
     weights_ = *reinterpret_cast<const uint4*>(problem.norm + team_element());
   }
 
-  __device__ void finish(const float* results) const {
-    Octet x = out_ != nullptr ? load_floats(results + team_element()) : Octet{};
-    const float scale = rsqrtf(sum_of_squares(x) / static_cast<float>(problem_.value_dim) + problem_.norm_epsilon);
+  __device__ Octet load(const float* results) const {
+    return out_ != nullptr ? load_floats(results + team_element()) : Octet{};
+  }
+
+  __device__ void finish(Octet x) const {
+    const float scale =
+        rsqrtf(sum_over_team(sum_of_squares(x)) / static_cast<float>(problem_.value_dim) + problem_.norm_epsilon);
     const Octet z = unpack<T>(z_), weights = unpack<T>(weights_);
 #pragma unroll
     for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * weights.at[i] * activate<OCTAVO_SILU>(z.at[i]);
