@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/program.h"
+
 namespace octavo::cpu {
 namespace {
 
 constexpr int kSegmentSize = 256;
 constexpr int kBlockSize = KvCache::kBlockSize;
 constexpr int kSegmentBlocks = kSegmentSize / kBlockSize;
+// A tile's scores for a segment, with room for a panel that starts at its last block.
+constexpr int kWeightStride = kSegmentSize + kPanelWidth;
 // How many queries share a pass over the keys and values, unless one token alone has more.
 constexpr int kTaskQueries = 96;
 constexpr size_t kSharedFloats = size_t{4} << 20;
@@ -16,20 +20,22 @@ constexpr size_t kSharedFloats = size_t{4} << 20;
 // A query's result over some segments: its weighted values, padded to whole panels, and then a SoftmaxScale.
 size_t result_size(int head_dim) { return round_up(head_dim, kPanelWidth) + kStripWidth; }
 
-size_t scratch_size(const KvCache& cache, const OctavoProgram& program) {
+size_t scratch_size(const OctavoProgram& program) {
   size_t size = 0;
-  for (int index = 0; index < program.op_count; ++index) {
-    if (program.ops[index]->kind != OCTAVO_OP_ATTENTION) continue;
-    const OctavoAttention& op = program.ops[index]->attention;
-    const OctavoCacheGroup& shape = cache.shape(op.cache);
-    size = std::max(size, 3 * result_size(shape.head_dim) * std::max(kTaskQueries, op.heads / shape.kv_heads));
+  for (const OctavoOp* op : ops_of(program)) {
+    if (op->kind != OCTAVO_OP_ATTENTION) continue;
+    const OctavoCacheGroup& shape = program.cache_groups[op->attention.cache.group];
+    size =
+        std::max(size, 3 * result_size(shape.head_dim) * std::max(kTaskQueries, op->attention.heads / shape.kv_heads));
   }
   return size;
 }
 
+int first_seen(int position, int window) { return window > 0 ? std::max(position + 1 - window, 0) : 0; }
+
 // Where a segment's keys and values are, as the product kernel takes them.
 struct SegmentStrips {
-  const std::byte* keys[kSegmentBlocks];
+  const std::byte* keys[kSegmentBlocks + kPanelStrips - 1];
   const std::byte* values[KvCache::kMaxHeadDim / kPanelWidth][kSegmentBlocks * kPanelStrips];
 };
 
@@ -45,6 +51,7 @@ class Attention::Queries {
         task_(task),
         first_(batch.rows[task.first_row]),
         head_dim_(cache_.shape(op.cache).head_dim),
+        window_(cache_.shape(op.cache).window),
         group_(op.heads / cache_.shape(op.cache).kv_heads),
         count_(task.row_count * group_),
         stride_(result_size(head_dim_)),
@@ -62,23 +69,24 @@ class Attention::Queries {
   }
 
   void attend(int segment, float* results) const {
-    const SegmentStrips strips = locate(segment);
-    int query = first_to_see(segment);
-    for (int tiles = ceil_div(count_ - query, kTileRows); tiles > 0; --tiles) {
-      const int rows = ceil_div(count_ - query, tiles);
-      attend_tile(segment, strips, query, rows, results + query * stride_);
-      query += rows;
+    const Range queries = queries_seeing(segment);
+    const SegmentStrips strips = locate(segment, queries);
+    const int tiles = ceil_div(queries.size(), kTileRows);
+    for (int index = 0; index < tiles; ++index) {
+      const Range tile = part_of(queries, tiles, index);
+      attend_tile(segment, strips, tile, results + tile.begin * stride_);
     }
   }
 
   void fold(int segment, const float* results) const {
-    if (segment == 0) {
-      std::copy_n(results, results_size(), totals_);
-      return;
-    }
-    for (int query = first_to_see(segment); query < count_; ++query) {
+    const Range queries = queries_seeing(segment);
+    for (int query = queries.begin; query < queries.end; ++query) {
       float* const total = totals_ + query * stride_;
       const float* const result = results + query * stride_;
+      if (first_seen(position(query), window_) / kSegmentSize == segment) {
+        std::copy_n(result, stride_, total);
+        continue;
+      }
       const SoftmaxScale left = scale_of(total), right = scale_of(result);
       const float max = std::max(left.max, right.max);
       const float left_weight = std::exp(left.max - max), right_weight = std::exp(right.max - max);
@@ -87,21 +95,35 @@ class Attention::Queries {
     }
   }
 
-  void store(float* out) const {
+  void store(const float* sinks, float* out) const {
     for (int query = 0; query < count_; ++query) {
       const float* const total = totals_ + query * stride_;
-      kernels_.scale_by(total, 1 / scale_of(total).sum, head_dim_, out + offset_in_value(query));
+      const SoftmaxScale scale = scale_of(total);
+      const float sink = sinks ? std::exp(sinks[head(query)] - scale.max) : 0;
+      kernels_.scale_by(total, 1 / (scale.sum + sink), head_dim_, out + offset_in_value(query));
     }
   }
 
  private:
+  int head(int query) const { return task_.kv_head * group_ + query % group_; }
+  int position(int query) const { return first_.position + query / group_; }
   size_t offset_in_value(int query) const {
     const size_t row = task_.first_row + query / group_;
-    return (row * op_.heads + task_.kv_head * group_ + query % group_) * head_dim_;
+    return (row * op_.heads + head(query)) * head_dim_;
   }
-  int first_to_see(int segment) const { return std::max(segment * kSegmentSize - first_.position, 0) * group_; }
-  int keys_seen(int query, int segment) const {
-    return std::min(first_.position + query / group_ + 1 - segment * kSegmentSize, kSegmentSize);
+  Range queries_seeing(int segment) const {
+    const int64_t start = segment * kSegmentSize - first_.position;
+    const int64_t end = window_ > 0 ? start + kSegmentSize - 1 + window_ : task_.row_count;
+    const auto first_query = [&](int64_t row) {
+      return static_cast<int>(std::clamp<int64_t>(row, 0, task_.row_count)) * group_;
+    };
+    return {first_query(start), first_query(end)};
+  }
+  // Counted from the segment's start. Neither end falls from one query to the next.
+  Range keys_seen(int query, int segment) const {
+    const int start = segment * kSegmentSize;
+    return {std::max(first_seen(position(query), window_) - start, 0),
+            std::min(position(query) + 1 - start, kSegmentSize)};
   }
   SoftmaxScale scale_of(const float* result) const { return {result[stride_ - 2], result[stride_ - 1]}; }
   void set_scale(float* result, SoftmaxScale scale) const {
@@ -109,12 +131,12 @@ class Attention::Queries {
     result[stride_ - 1] = scale.sum;
   }
 
-  // Panels that are not full repeat their last strip.
-  SegmentStrips locate(int segment) const {
+  // Only the blocks that the queries see are looked up. Panels that are not full repeat their last strip.
+  SegmentStrips locate(int segment, Range queries) const {
     SegmentStrips strips;
-    const int blocks = ceil_div(keys_seen(count_ - 1, segment), kBlockSize);
+    const int blocks = ceil_div(keys_seen(queries.end - 1, segment).end, kBlockSize);
     const int value_strips = ceil_div(head_dim_, kStripWidth);
-    for (int block = 0; block < blocks; ++block) {
+    for (int block = keys_seen(queries.begin, segment).begin / kBlockSize; block < blocks; ++block) {
       const int position = segment * kSegmentSize + block * kBlockSize;
       strips.keys[block] = cache_.block(*first_.pages, op_.cache, task_.kv_head, position);
       for (int s = 0; s < round_up(value_strips, kPanelStrips); ++s) {
@@ -122,56 +144,80 @@ class Attention::Queries {
             strips.keys[block] + cache_.value_offset(head_dim_, std::min(s, value_strips - 1));
       }
     }
-    std::fill(strips.keys + blocks, strips.keys + kSegmentBlocks, strips.keys[blocks - 1]);
+    std::fill_n(strips.keys + blocks, kPanelStrips - 1, strips.keys[blocks - 1]);
     return strips;
   }
 
-  void attend_tile(int segment, const SegmentStrips& strips, int first_query, int rows, float* results) const {
-    alignas(64) float weights[kTileRows][kSegmentSize];
-    const int fewest = keys_seen(first_query, segment), most = keys_seen(first_query + rows - 1, segment);
-    for (int key = 0; key < most; key += kPanelWidth) {
-      kernels_.multiply[cache_.dtype()]({
-          .rows = rows,
-          .depth = head_dim_,
-          .left = queries_ + first_query * stride_,
-          .left_stride = stride_,
-          .strips = strips.keys + key / kBlockSize,
-          .strip_count = std::min(kPanelStrips, ceil_div(most - key, kBlockSize)),
-          .run_depth = head_dim_,
-          .out = weights[0] + key,
-          .out_stride = kSegmentSize,
-          .upcoming = strips.keys[0],
-      });
-    }
+  void attend_tile(int segment, const SegmentStrips& strips, Range queries, float* results) const {
+    alignas(64) float weights[kTileRows][kWeightStride];
+    const int rows = queries.size();
+    Range seen[kTileRows] = {};
+    for (int row = 0; row < rows; ++row) seen[row] = keys_seen(queries.begin + row, segment);
+    const Range first = seen[0], last = seen[rows - 1];
+
+    score(strips, queries, {first.begin / kBlockSize * kBlockSize, last.end}, weights[0]);
     for (int row = 0; row < rows; ++row) {
-      set_scale(results + row * stride_, kernels_.exponentiate(weights[row], keys_seen(first_query + row, segment)));
+      float* const scores = weights[row] + seen[row].begin;
+      if (op_.softcap > 0) kernels_.soft_cap(scores, seen[row].size(), op_.softcap);
+      std::fill_n(results + row * stride_, stride_, 0.0F);
+      set_scale(results + row * stride_, kernels_.exponentiate(scores, seen[row].size()));
     }
 
     // A query never multiplies a value that it does not see, not even by zero: that value may be infinite.
-    const int common = fewest == most ? most : fewest / kBlockSize * kBlockSize;
-    add_values(strips, weights[0], rows, 0, common, results);
-    for (int row = 0; common < most && row < rows; ++row) {
-      add_values(strips, weights[row], 1, common, keys_seen(first_query + row, segment), results + row * stride_);
+    const Range common = {first.begin == last.begin ? last.begin : round_up(last.begin, kBlockSize),
+                          first.end == last.end ? first.end : first.end / kBlockSize * kBlockSize};
+    const auto add_own = [&](int row, Range keys) {
+      add_values(strips, weights[row], 1, keys, results + row * stride_);
+    };
+    if (common.size() <= 0) {
+      for (int row = 0; row < rows; ++row) add_own(row, seen[row]);
+      return;
+    }
+    for (int row = 0; row < rows; ++row) add_own(row, {seen[row].begin, common.begin});
+    add_values(strips, weights[0], rows, common, results);
+    for (int row = 0; row < rows; ++row) add_own(row, {common.end, seen[row].end});
+  }
+
+  void score(const SegmentStrips& strips, Range queries, Range keys, float* scores) const {
+    for (int key = keys.begin; key < keys.end; key += kPanelWidth) {
+      kernels_.multiply[cache_.dtype()]({
+          .rows = queries.size(),
+          .depth = head_dim_,
+          .left = queries_ + queries.begin * stride_,
+          .left_stride = stride_,
+          .strips = strips.keys + key / kBlockSize,
+          .strip_count = std::min(kPanelStrips, ceil_div(keys.end - key, kBlockSize)),
+          .run_depth = head_dim_,
+          .out = scores + key,
+          .out_stride = kWeightStride,
+          .upcoming = strips.keys[key / kBlockSize],
+      });
     }
   }
 
-  void add_values(const SegmentStrips& strips, const float* weights, int rows, int begin, int end,
-                  float* results) const {
+  // A window may start in the middle of a block, where the fast kernel cannot.
+  void add_values(const SegmentStrips& strips, const float* weights, int rows, Range keys, float* results) const {
+    if (keys.size() == 0) return;
+    const int aligned = std::min(round_up(keys.begin, kBlockSize), keys.end);
     for (int column = 0; column < head_dim_; column += kPanelWidth) {
-      kernels_.multiply[cache_.dtype()]({
+      Product product = {
           .rows = rows,
-          .depth = end - begin,
-          .left = weights + begin,
-          .left_stride = kSegmentSize,
-          .strips = strips.values[column / kPanelWidth] + begin / kBlockSize * kPanelStrips,
+          .depth = keys.end - aligned,
+          .left = weights,
+          .left_stride = kWeightStride,
+          .strips = strips.values[column / kPanelWidth],
           .strip_count = std::min(kPanelStrips, ceil_div(head_dim_ - column, kStripWidth)),
           .run_depth = kBlockSize,
-          .start = begin == 0 ? kZeroRow : results + column,
-          .start_stride = begin == 0 ? 0 : stride_,
+          .start = results + column,
+          .start_stride = stride_,
           .out = results + column,
           .out_stride = stride_,
-          .upcoming = strips.keys[0],
-      });
+          .upcoming = strips.keys[keys.begin / kBlockSize],
+      };
+      if (keys.begin < aligned) kernels_.add_steps[cache_.dtype()](product, keys.begin, aligned);
+      product.left += aligned;
+      product.strips += aligned / kBlockSize * kPanelStrips;
+      if (product.depth > 0) kernels_.multiply[cache_.dtype()](product);
     }
   }
 
@@ -181,6 +227,7 @@ class Attention::Queries {
   const Task& task_;
   const Batch::Row& first_;
   int head_dim_;
+  int window_;
   int group_;  // Query heads for each KV head.
   int count_;
   size_t stride_;
@@ -191,8 +238,12 @@ class Attention::Queries {
 Attention::Attention(Device& device, const KvCache& cache, const OctavoProgram& program)
     : device_(device),
       cache_(cache),
-      scratch_(device.pool().size(), scratch_size(cache, program)),
+      scratch_(device.pool().size(), scratch_size(program)),
       shared_results_(kSharedFloats * sizeof(float), "attention") {}
+
+size_t Attention::workspace_bytes(const OctavoProgram& program, int threads) {
+  return PerThread<float>::bytes(threads, scratch_size(program)) + kSharedFloats * sizeof(float);
+}
 
 void Attention::plan(const OctavoAttention& op, const Batch& batch) {
   const OctavoCacheGroup& shape = cache_.shape(op.cache);
@@ -205,12 +256,13 @@ void Attention::plan(const OctavoAttention& op, const Batch& batch) {
       // Last tokens first, since they take longest.
       for (int end = span.first_row + span.row_count; end > span.first_row; end -= task_rows) {
         const int rows = std::min(task_rows, end - span.first_row);
-        const int segments = batch.rows[end - 1].position / kSegmentSize + 1;
+        const Range segments = {first_seen(batch.rows[end - rows].position, shape.window) / kSegmentSize,
+                                batch.rows[end - 1].position / kSegmentSize + 1};
         tasks_.push_back({end - rows, rows, head, segments, shared_floats});
-        const size_t results = static_cast<size_t>(segments) * rows * group;
+        const size_t results = static_cast<size_t>(segments.size()) * rows * group;
         shared_floats += results * result_size(shape.head_dim);
         work += results;
-        most_work = std::max(most_work, segments > 1 ? results : 0);
+        most_work = std::max(most_work, segments.size() > 1 ? results : 0);
       }
     }
   }
@@ -219,14 +271,16 @@ void Attention::plan(const OctavoAttention& op, const Batch& batch) {
   const size_t threads = device_.pool().size();
   if (threads == 1 || 4 * threads * most_work <= work || shared_floats > kSharedFloats) return;
   for (int task = 0; task < std::ssize(tasks_); ++task) {
-    for (int segment = 0; segment < tasks_[task].segments; ++segment) pieces_.push_back({task, segment});
+    const Range segments = tasks_[task].segments;
+    for (int segment = segments.begin; segment < segments.end; ++segment) pieces_.push_back({task, segment});
   }
 }
 
-void Attention::run(const OctavoAttention& op, const Batch& batch, const float* in, float* out) {
+void Attention::run(const OctavoAttention& op, const Batch& batch, const float* sinks, const float* in, float* out) {
   plan(op, batch);
   const auto shared = [&](const Task& task, const Queries& queries, int segment) {
-    return shared_results_.data<float>() + task.shared_offset + segment * queries.results_size();
+    return shared_results_.data<float>() + task.shared_offset +
+           (segment - task.segments.begin) * queries.results_size();
   };
   device_.pool().for_each(static_cast<int>(pieces_.size()), [&](int index, int thread) {
     const auto [task, segment] = pieces_[index];
@@ -239,12 +293,12 @@ void Attention::run(const OctavoAttention& op, const Batch& batch, const float* 
     const Queries queries(*this, op, batch, task, thread);
     const bool attended = !pieces_.empty();
     if (!attended) queries.load(in);
-    for (int segment = 0; segment < task.segments; ++segment) {
+    for (int segment = task.segments.begin; segment < task.segments.end; ++segment) {
       float* const results = attended ? shared(task, queries, segment) : queries.own_results();
       if (!attended) queries.attend(segment, results);
       queries.fold(segment, results);
     }
-    queries.store(out);
+    queries.store(sinks, out);
   });
 }
 

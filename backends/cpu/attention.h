@@ -8,25 +8,29 @@
 #include "cpu/device.h"
 #include "cpu/kv_cache.h"
 #include "cpu/memory.h"
+#include "cpu/range.h"
 
 namespace octavo::cpu {
 
 // Causal attention over the paged cache.
 //
-// Positions are cut into segments at fixed multiples. A query takes its softmax afresh in each segment, and folds the
-// segments' results from left to right. One thread may do all of a query's segments, or many threads one each, with
-// the same arithmetic.
+// Positions are cut into segments at fixed multiples. A query takes its softmax afresh in each segment that it sees any
+// of, and folds the segments' results from left to right. One thread may do all of a query's segments, or many threads
+// one each, with the same arithmetic.
 class Attention {
  public:
   Attention(Device& device, const KvCache& cache, const OctavoProgram& program);
 
-  void run(const OctavoAttention& op, const Batch& batch, const float* in, float* out);
+  static size_t workspace_bytes(const OctavoProgram& program, int threads);
+
+  // `sinks` may be null.
+  void run(const OctavoAttention& op, const Batch& batch, const float* sinks, const float* in, float* out);
 
  private:
   // The queries that some neighbouring tokens of a span put to one KV head.
   struct Task {
     int first_row, row_count, kv_head;
-    int segments;
+    Range segments;
     size_t shared_offset;  // Of its segments' results, when threads share it.
   };
   struct Piece {

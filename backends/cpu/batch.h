@@ -7,7 +7,7 @@
 
 namespace octavo::cpu {
 
-// A sequence's pages, for each cache group.
+// A sequence's pages, for each cache group and lastly for its state.
 using PageTables = std::vector<std::vector<int32_t>>;
 
 struct Batch {
@@ -17,6 +17,7 @@ struct Batch {
   };
   struct Span {
     int first_row, row_count;
+    int snapshot_after;
   };
 
   std::vector<Row> rows;

@@ -2,42 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string>
 
-#include "common/entry.h"
 #include "cpu/linear.h"
+#include "cpu/program.h"
 
 namespace octavo::cpu {
 namespace {
-
-// Fewer numbers than this are not worth handing to another thread.
-constexpr int kGrainFloats = 8192;
-
-void require_known(const char* what, int kind, int last) {
-  if (kind >= 0 && kind <= last) return;
-  throw backend::Failure(OCTAVO_UNSUPPORTED,
-                         std::string("the CPU back end lacks ") + what + " kind " + std::to_string(kind));
-}
-
-std::vector<OctavoOp> supported_ops(const OctavoProgram& program) {
-  std::vector<OctavoOp> ops;
-  for (int index = 0; index < program.op_count; ++index) {
-    const OctavoOp& op = *program.ops[index];
-    require_known("op", op.kind, OCTAVO_OP_SELECT);
-    if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
-    if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
-    ops.push_back(op);
-  }
-  return ops;
-}
-
-std::vector<OctavoValue> supported_values(const OctavoProgram& program) {
-  std::vector<OctavoValue> values(program.values, program.values + program.value_count);
-  if (std::ranges::any_of(values, [](const OctavoValue& value) { return value.dtype != OCTAVO_F32; })) {
-    throw backend::Failure(OCTAVO_UNSUPPORTED, "the CPU back end needs all values in F32");
-  }
-  return values;
-}
 
 size_t turns_bytes(const OctavoProgram& program) {
   size_t head_dim = 0;
@@ -49,16 +19,24 @@ size_t turns_bytes(const OctavoProgram& program) {
 
 }  // namespace
 
-Executor::Executor(Device& device, const KvCache& cache, const OctavoProgram& program)
+Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& program)
     : device_(device),
       kernels_(device.kernels()),
-      cache_(cache),
-      ops_(supported_ops(program)),
-      values_(supported_values(program)),
+      cache_(program, pages),
+      values_(program.values, program.values + program.value_count),
       arena_(program.arena_bytes, "the activations"),
-      attention_(device, cache, program),
-      turns_(turns_bytes(program), "the rotations"),
-      weights_(program, device.pool()) {}
+      weights_(program, device.pool()),
+      attention_(device, cache_, program),
+      experts_(device, weights_, program),
+      delta_rule_(device, weights_, pages, program),
+      turns_(turns_bytes(program), "the rotations") {
+  for (const OctavoOp* op : ops_of(program)) ops_.push_back(*op);
+}
+
+size_t Executor::workspace_bytes(const OctavoProgram& program, int threads) {
+  return program.arena_bytes + Attention::workspace_bytes(program, threads) + Experts::workspace_bytes(program) +
+         DeltaRule::workspace_bytes(program, threads) + turns_bytes(program);
+}
 
 void Executor::run(const Batch& batch) {
   turns_key_.reset();
@@ -72,7 +50,9 @@ void Executor::run(const Batch& batch) {
       case OCTAVO_OP_ROPE_STORE: run(op.rope_store, batch); break;
       case OCTAVO_OP_ATTENTION: run(op.attention, batch); break;
       case OCTAVO_OP_SELECT: run(op.select, batch); break;
-      default: break;
+      case OCTAVO_OP_GATE: run(op.gate, batch); break;
+      case OCTAVO_OP_EXPERTS: run(op.experts, batch); break;
+      case OCTAVO_OP_DELTA_RULE: run(op.delta_rule, batch); break;
     }
   }
 }
@@ -83,14 +63,14 @@ int Executor::row_count(int value, const Batch& batch) const {
 
 template <typename Body>
 void Executor::for_rows(int value, const Batch& batch, const Body& body) {
-  const int grain = ceil_div(kGrainFloats, width(value));
-  device_.pool().for_ranges(row_count(value, batch), grain, [&](int begin, int end, int /*thread*/) {
-    for (int index = begin; index < end; ++index) body(index);
-  });
+  device_.pool().for_rows(row_count(value, batch), width(value), body);
 }
 
 void Executor::run(const OctavoEmbed& op, const Batch& batch) {
-  for_rows(op.out, batch, [&](int i) { weights_.matrix(op.table).read_row(batch.rows[i].token, row(op.out, i)); });
+  for_rows(op.out, batch, [&](int i) {
+    weights_.matrix(op.table).read_row(batch.rows[i].token, row(op.out, i));
+    kernels_.scale_by(row(op.out, i), op.scale, width(op.out), row(op.out, i));
+  });
 }
 
 void Executor::run(const OctavoAddPositions& op, const Batch& batch) {
@@ -101,7 +81,8 @@ void Executor::run(const OctavoAddPositions& op, const Batch& batch) {
 }
 
 void Executor::run(const OctavoNorm& op, const Batch& batch) {
-  const Normalisation how = {op.kind, op.epsilon, weights_.vector(op.weight), weights_.vector(op.bias)};
+  const Normalisation how = {op.kind, op.epsilon, weights_.vector(op.weight), op.weight_offset,
+                             weights_.vector(op.bias)};
   const bool adds = op.residual != OCTAVO_NONE;
   for_rows(op.out, batch, [&](int i) {
     if (adds) kernels_.blend(row(op.in, i), 1, row(op.residual, i), 1, width(op.out), row(op.sum, i));
@@ -112,6 +93,8 @@ void Executor::run(const OctavoNorm& op, const Batch& batch) {
 void Executor::run(const OctavoLinear& op, const Batch& batch) {
   run_linear(device_, {row(op.in, 0), row_count(op.out, batch), weights_.matrix(op.weight), weights_.vector(op.bias),
                        row(op.out, 0)});
+  if (op.softcap > 0)
+    for_rows(op.out, batch, [&](int i) { kernels_.soft_cap(row(op.out, i), width(op.out), op.softcap); });
 }
 
 void Executor::run(const OctavoActivation& op, const Batch& batch) {
@@ -142,7 +125,7 @@ void Executor::prepare_head(const OctavoRopeStore& op, int norm, int row_index, 
   if (norm == OCTAVO_NONE) {
     std::copy_n(in, head_dim, out);
   } else {
-    kernels_.normalise(in, head_dim, {OCTAVO_NORM_RMS, op.norm_epsilon, weights_.vector(norm), nullptr}, out);
+    kernels_.normalise(in, head_dim, {OCTAVO_NORM_RMS, op.norm_epsilon, weights_.vector(norm), op.norm_offset}, out);
   }
   if (op.frequencies == OCTAVO_NONE) return;
   const size_t pairs = weights_.columns(op.frequencies);
@@ -167,11 +150,24 @@ void Executor::run(const OctavoRopeStore& op, const Batch& batch) {
 }
 
 void Executor::run(const OctavoAttention& op, const Batch& batch) {
-  attention_.run(op, batch, row(op.in, 0), row(op.out, 0));
+  attention_.run(op, batch, weights_.vector(op.sinks), row(op.in, 0), row(op.out, 0));
 }
 
 void Executor::run(const OctavoSelect& op, const Batch& batch) {
   for_rows(op.out, batch, [&](int i) { std::copy_n(row(op.in, batch.outputs[i]), width(op.out), row(op.out, i)); });
+}
+
+void Executor::run(const OctavoGate& op, const Batch& batch) {
+  for_rows(op.out, batch,
+           [&](int i) { kernels_.sigmoid_gate(row(op.in, i), row(op.gate, i), width(op.out), row(op.out, i)); });
+}
+
+void Executor::run(const OctavoExperts& op, const Batch& batch) {
+  experts_.run(op, row(op.in, 0), row_count(op.out, batch), row(op.out, 0));
+}
+
+void Executor::run(const OctavoDeltaRule& op, const Batch& batch) {
+  delta_rule_.run(op, batch, row(op.in, 0), width(op.in), row(op.out, 0));
 }
 
 }  // namespace octavo::cpu

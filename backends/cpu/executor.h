@@ -8,9 +8,12 @@
 
 #include "cpu/attention.h"
 #include "cpu/batch.h"
+#include "cpu/delta_rule.h"
 #include "cpu/device.h"
+#include "cpu/experts.h"
 #include "cpu/kv_cache.h"
 #include "cpu/memory.h"
+#include "cpu/pages.h"
 #include "cpu/weights.h"
 
 namespace octavo::cpu {
@@ -18,7 +21,9 @@ namespace octavo::cpu {
 // Runs a program's ops on a batch, one after another, each across the device's threads.
 class Executor {
  public:
-  Executor(Device& device, const KvCache& cache, const OctavoProgram& program);
+  Executor(Device& device, const Pages& pages, const OctavoProgram& program);
+
+  static size_t workspace_bytes(const OctavoProgram& program, int threads);
 
   void run(const Batch& batch);
 
@@ -41,21 +46,26 @@ class Executor {
   void run(const OctavoRopeStore& op, const Batch& batch);
   void run(const OctavoAttention& op, const Batch& batch);
   void run(const OctavoSelect& op, const Batch& batch);
+  void run(const OctavoGate& op, const Batch& batch);
+  void run(const OctavoExperts& op, const Batch& batch);
+  void run(const OctavoDeltaRule& op, const Batch& batch);
 
   void compute_turns(const OctavoRopeStore& op, const Batch& batch);
   void prepare_head(const OctavoRopeStore& op, int norm, int row_index, const float* in, float* out) const;
 
   Device& device_;
   const Kernels& kernels_;
-  const KvCache& cache_;
+  KvCache cache_;
   std::vector<OctavoOp> ops_;
   std::vector<OctavoValue> values_;
   Memory arena_;
+  Weights weights_;
   Attention attention_;
+  Experts experts_;
+  DeltaRule delta_rule_;
   // Each row's cosines and then sines, kept for as long as a step's ops use the same frequencies and scale.
   Memory turns_;
   std::optional<std::pair<int, float>> turns_key_;
-  Weights weights_;
 };
 
 }  // namespace octavo::cpu

@@ -37,12 +37,35 @@ struct Product {
   size_t upcoming_step = 0;
 };
 
-// How to normalise a row. `bias` may be null.
+// How to normalise a row. A null `weight` or `bias` is all zeros.
 struct Normalisation {
   OctavoNormKind kind;
   float epsilon;
   const float* weight;
-  const float* bias;
+  float weight_offset = 0;
+  const float* bias = nullptr;
+};
+
+// A row of weights for each tap, and as many rows of input.
+struct Convolution {
+  int taps;
+  const float* weights;
+  size_t weight_stride, in_stride;
+};
+
+inline constexpr int kStateWidth = 32;
+
+// Steps the delta rule through some tokens, for kStateWidth columns of one head's state. `queries`, `keys` and `values`
+// have a row for each token, and q S replaces its values. Cutting the tokens anywhere gives the same bits.
+struct Recurrence {
+  int tokens, key_dim;
+  float* state;  // key_dim by kStateWidth.
+  const float* queries;
+  const float* keys;
+  float* values;
+  size_t stride;
+  const float* decays;
+  const float* strengths;
 };
 
 // The denominator of a softmax is sum * exp(max).
@@ -55,7 +78,14 @@ struct Kernels {
 
   // Indexed by the OctavoDType of the strips or of `out`.
   void (*multiply[3])(const Product& product);
+  // Adds steps from `begin` to `end` to `out` itself. They lie in one run, but may start anywhere in it. Slower.
+  void (*add_steps[3])(const Product& product, int begin, int end);
   void (*narrow[3])(const float* in, int count, void* out);
+
+  // For one row, where the first of `strips` points to Mxfp4Blocks.
+  void (*multiply_mxfp4_row)(const Product& product);
+  // Writes a panel's F32 strips one after another, each `depth` steps deep.
+  void (*widen_mxfp4)(const Mxfp4Block* blocks, int depth, float* strips);
 
   void (*scale_by)(const float* in, float factor, int count, float* out);
   // out = a * a_scale + b * b_scale.
@@ -63,10 +93,20 @@ struct Kernels {
   void (*normalise)(const float* in, int count, const Normalisation& how, float* out);
   // out = f(in) * gate, where `gate` may be null.
   void (*activate)(OctavoActivationKind kind, const float* in, const float* gate, int count, float* out);
+  // The form that OctavoExperts takes with a limit.
+  void (*activate_clamped)(const float* in, const float* gate, float limit, int count, float* out);
+  // out = in * sigmoid(gate).
+  void (*sigmoid_gate)(const float* in, const float* gate, int count, float* out);
+  // x = cap * tanh(x / cap).
+  void (*soft_cap)(float* x, int count, float cap);
   // Turns each pair (x[i], x[i + pairs]).
   void (*rotate)(float* x, const float* cosines, const float* sines, int pairs);
   // x = exp(x - max x). May overwrite x up to the next multiple of kStripWidth.
   SoftmaxScale (*exponentiate)(float* x, int count);
+
+  // out = silu(sum over the taps of weights * in).
+  void (*convolve)(const Convolution& convolution, const float* in, int count, float* out);
+  void (*recur)(const Recurrence& recurrence);
 
   // out = in / divisor, with -inf for NaN. Returns the largest. The functions below take no NaNs.
   float (*scale_logits)(const float* in, float divisor, int count, float* out);

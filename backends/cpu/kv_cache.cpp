@@ -1,39 +1,37 @@
 #include "cpu/kv_cache.h"
 
 #include <algorithm>
-#include <string>
-
-#include "common/entry.h"
+#include <span>
 
 namespace octavo::cpu {
+namespace {
 
-KvCache::KvCache(const OctavoProgram& program)
-    : dtype_(program.dtype),
-      page_size_(program.limits.page_size),
-      groups_(program.cache_groups, program.cache_groups + program.cache_group_count) {
-  if (page_size_ <= 0 || page_size_ % kBlockSize != 0) {
-    throw backend::Failure(OCTAVO_UNSUPPORTED, "the CPU back end needs a page size that is a multiple of " +
-                                                   std::to_string(kBlockSize) + ", not " + std::to_string(page_size_));
-  }
-  for (const OctavoCacheGroup& group : groups_) {
-    if (group.head_dim > kMaxHeadDim) {
-      throw backend::Failure(OCTAVO_UNSUPPORTED, "the CPU back end needs a head size of at most " +
-                                                     std::to_string(kMaxHeadDim) + ", not " +
-                                                     std::to_string(group.head_dim));
-    }
-    const uint64_t bytes = block_bytes(group.head_dim) * (page_size_ / kBlockSize) * group.kv_heads * group.layers;
-    page_bytes_ = std::max(page_bytes_, bytes);
-  }
+size_t block_bytes(OctavoDType dtype, size_t head_dim) {
+  return 2 * round_up(head_dim, kStripWidth) * KvCache::kBlockSize * element_bytes(dtype);
 }
 
-void KvCache::allocate(int pages) { memory_ = Memory(pages * page_bytes_, "the KV cache"); }
+}  // namespace
+
+KvCache::KvCache(const OctavoProgram& program, const Pages& pages)
+    : pages_(pages),
+      dtype_(program.dtype),
+      page_size_(program.limits.page_size),
+      groups_(program.cache_groups, program.cache_groups + program.cache_group_count) {}
+
+size_t KvCache::page_bytes(const OctavoProgram& program) {
+  const int blocks = program.limits.page_size / kBlockSize;
+  size_t bytes = 0;
+  for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
+    bytes = std::max(bytes, block_bytes(program.dtype, group.head_dim) * blocks * group.kv_heads * group.layers);
+  }
+  return bytes;
+}
 
 std::byte* KvCache::block(const PageTables& pages, OctavoCacheLayer layer, int head, int position) const {
   const OctavoCacheGroup& group = shape(layer);
   const size_t head_index = static_cast<size_t>(layer.layer) * group.kv_heads + head;
   const size_t block_index = (head_index * page_size_ + position % page_size_) / kBlockSize;
-  return memory_.data() + pages[layer.group][position / page_size_] * page_bytes_ +
-         block_index * block_bytes(group.head_dim);
+  return pages_[pages[layer.group][position / page_size_]] + block_index * block_bytes(dtype_, group.head_dim);
 }
 
 void KvCache::store(const Kernels& kernels, const Batch::Row& row, OctavoCacheLayer layer, int head, const float* key,

@@ -7,6 +7,7 @@
 #include "cpu/batch.h"
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
+#include "cpu/pages.h"
 
 namespace octavo::cpu {
 
@@ -20,10 +21,10 @@ class KvCache {
   static constexpr int kBlockSize = kStripWidth;
   static constexpr int kMaxHeadDim = 1024;
 
-  explicit KvCache(const OctavoProgram& program);
+  KvCache(const OctavoProgram& program, const Pages& pages);
 
-  uint64_t page_bytes() const { return page_bytes_; }
-  void allocate(int pages);
+  // What a page of the largest group takes.
+  static size_t page_bytes(const OctavoProgram& program);
 
   OctavoDType dtype() const { return dtype_; }
   const OctavoCacheGroup& shape(OctavoCacheLayer layer) const { return groups_[layer.group]; }
@@ -39,13 +40,10 @@ class KvCache {
              const float* value) const;
 
  private:
-  size_t block_bytes(int head_dim) const { return 2 * value_offset(head_dim, 0); }
-
+  const Pages& pages_;
   OctavoDType dtype_;
   int page_size_;
   std::vector<OctavoCacheGroup> groups_;
-  uint64_t page_bytes_ = 0;
-  Memory memory_;
 };
 
 }  // namespace octavo::cpu

@@ -5,21 +5,18 @@
 namespace octavo::cpu {
 namespace {
 
-// A block of the input stays in the L2 cache while panels of the weight stream past it.
-constexpr int kBlockRows = 96;
 constexpr int kBlockDepth = 1024;
+// The steps of an MXFP4 panel that are widened at once: few enough to stay in the L1 cache.
+constexpr int kWidenedDepth = 3 * Mxfp4Block::kSteps;
 
-struct Range {
-  int begin, end;
-  int size() const { return end - begin; }
+// Some steps of one panel of a weight, and the kernel that reads them.
+struct Panel {
+  int index;
+  Range steps;
+  void (*multiply)(const Product&);
+  const std::byte* strips[kPanelStrips];
+  bool prefetches_next = false;
 };
-
-// Part `index` of `range`, cut into `parts` that differ by one at most.
-Range part_of(Range range, int parts, int index) {
-  const int size = range.size() / parts, longer = range.size() % parts;
-  const int begin = range.begin + index * size + std::min(index, longer);
-  return {begin, begin + size + (index < longer ? 1 : 0)};
-}
 
 // The kernel writes whole panels, so the last columns of a ragged output go through a buffer.
 void multiply_ragged(void (*multiply)(const Product&), Product product, int columns) {
@@ -35,19 +32,15 @@ void multiply_ragged(void (*multiply)(const Product&), Product product, int colu
   for (int row = 0; row < product.rows; ++row) std::copy_n(buffer[row], columns, out + row * out_stride);
 }
 
-void multiply_panel(const Kernels& kernels, const Linear& linear, Range rows, int panel, Range steps) {
+void multiply_panel(const Linear& linear, Range rows, const Panel& panel) {
   const PackedMatrix& weight = linear.weight;
-  const int first_column = panel * kPanelWidth;
+  const Range steps = panel.steps;
+  const int first_column = panel.index * kPanelWidth;
   const int columns = std::min(kPanelWidth, weight.rows - first_column);
-  const std::byte* strips[kPanelStrips];
-  for (int s = 0; s < kPanelStrips; ++s) {
-    strips[s] = weight.strip(panel * kPanelStrips + s) + steps.begin * weight.step_bytes();
-  }
-
   Product product = {
       .depth = steps.size(),
       .left_stride = static_cast<size_t>(weight.columns),
-      .strips = strips,
+      .strips = panel.strips,
       .strip_count = ceil_div(columns, kStripWidth),
       .run_depth = steps.size(),
       .start = linear.bias ? linear.bias + first_column : kZeroRow,
@@ -64,38 +57,66 @@ void multiply_panel(const Kernels& kernels, const Linear& linear, Range rows, in
       product.start_stride = product.out_stride;
     }
     // The first tile waits for this panel. The next four each fetch a strip of the next one.
-    const bool fetches = index >= 1 && index <= kPanelStrips;
-    product.upcoming = fetches ? strips[index - 1] + kPanelStrips * weight.strip_bytes() : strips[0];
+    const bool fetches = panel.prefetches_next && index >= 1 && index <= kPanelStrips;
+    product.upcoming = fetches ? panel.strips[index - 1] + weight.panel_bytes() : panel.strips[0];
     product.upcoming_step = fetches ? 2 * weight.step_bytes() : 0;
     if (columns == kPanelWidth) {
-      kernels.multiply[weight.dtype](product);
+      panel.multiply(product);
     } else {
-      multiply_ragged(kernels.multiply[weight.dtype], product, columns);
+      multiply_ragged(panel.multiply, product, columns);
     }
   }
 }
 
-void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
-  const int depth = linear.weight.columns;
-  const int block_depth = rows.size() <= kTileRows ? depth : round_up(ceil_div(depth, ceil_div(depth, kBlockDepth)), 2);
-  for (int step = 0; step < depth; step += block_depth) {
-    for (int panel = panels.begin; panel < panels.end; ++panel) {
-      multiply_panel(kernels, linear, rows, panel, {step, std::min(step + block_depth, depth)});
+void multiply_plain(const Kernels& kernels, const Linear& linear, Range rows, int index, Range steps) {
+  const PackedMatrix& weight = linear.weight;
+  Panel panel = {.index = index, .steps = steps, .multiply = kernels.multiply[weight.dtype], .prefetches_next = true};
+  for (int s = 0; s < kPanelStrips; ++s) {
+    panel.strips[s] = weight.strip(index * kPanelStrips + s) + steps.begin * weight.step_bytes();
+  }
+  multiply_panel(linear, rows, panel);
+}
+
+// One row widens the weights in registers. More share that work through a buffer.
+void multiply_mxfp4(const Kernels& kernels, const Linear& linear, Range rows, int index, Range steps) {
+  const auto blocks_from = [&](int step) { return linear.weight.blocks(index) + step / Mxfp4Block::kSteps; };
+  if (rows.size() == 1) {
+    const auto* const blocks = reinterpret_cast<const std::byte*>(blocks_from(steps.begin));
+    return multiply_panel(linear, rows, {index, steps, kernels.multiply_mxfp4_row, {blocks}});
+  }
+  alignas(64) float widened[kWidenedDepth * kPanelWidth];
+  for (int step = steps.begin; step < steps.end; step += kWidenedDepth) {
+    const int depth = std::min(kWidenedDepth, steps.end - step);
+    kernels.widen_mxfp4(blocks_from(step), depth, widened);
+    Panel panel = {.index = index, .steps = {step, step + depth}, .multiply = kernels.multiply[OCTAVO_F32]};
+    for (int s = 0; s < kPanelStrips; ++s) {
+      panel.strips[s] = reinterpret_cast<const std::byte*>(widened + s * depth * kStripWidth);
     }
+    multiply_panel(linear, rows, panel);
   }
 }
 
 }  // namespace
 
+void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
+  const bool packed = linear.weight.packing == OCTAVO_MXFP4;
+  const int depth = linear.weight.columns;
+  const int parts = rows.size() <= kTileRows ? 1 : ceil_div(depth, kBlockDepth);
+  const int block_depth = round_up(ceil_div(depth, parts), packed ? kWidenedDepth : 2);
+  for (int step = 0; step < depth; step += block_depth) {
+    const Range steps = {step, std::min(step + block_depth, depth)};
+    for (int panel = panels.begin; panel < panels.end; ++panel) {
+      (packed ? multiply_mxfp4 : multiply_plain)(kernels, linear, rows, panel, steps);
+    }
+  }
+}
+
 void run_linear(Device& device, const Linear& linear) {
   const int blocks = ceil_div(linear.rows, kBlockRows);
   const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), kTileRows);
-  const int panels = linear.weight.panels();
-  device.pool().for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
-    for (int block = begin / panels; block * panels < end; ++block) {
-      multiply_block(device.kernels(), linear, {block * block_rows, std::min((block + 1) * block_rows, linear.rows)},
-                     {std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
-    }
+  for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels) {
+    const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
+    multiply_block(device.kernels(), linear, rows, panels);
   });
 }
 

@@ -1,19 +1,38 @@
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/device.h"
+#include "cpu/range.h"
 #include "cpu/weights.h"
 
 namespace octavo::cpu {
 
-// out = in * transpose(weight) + bias. `bias` is null or padded to whole panels.
+// A block of the input stays in the L2 cache while panels of the weight stream past it.
+inline constexpr int kBlockRows = 96;
+
+// out = in * transpose(weight) + bias. `bias` may be null.
 struct Linear {
   const float* in;
   int rows;
-  const PackedMatrix& weight;
+  PackedMatrix weight;
   const float* bias;
   float* out;
 };
 
 void run_linear(Device& device, const Linear& linear);
+
+// One thread's part of a linear: up to kBlockRows rows, and some panels of its columns.
+void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
+
+// Shares out the panels of some blocks of rows, calling body(block, panels).
+template <typename Body>
+void for_panels(ThreadPool& pool, int blocks, int panels, const Body& body) {
+  pool.for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
+    for (int block = begin / panels; block * panels < end; ++block) {
+      body(block, Range{std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
+    }
+  });
+}
 
 }  // namespace octavo::cpu

@@ -36,12 +36,15 @@ class Memory {
 template <typename T>
 class PerThread {
  public:
-  PerThread(int threads, size_t count)
-      : stride_(round_up(count, 128)), memory_(threads * stride_ * sizeof(T), "scratch space") {}
+  PerThread(int threads, size_t count) : stride_(stride(count)), memory_(bytes(threads, count), "scratch space") {}
+
+  static size_t bytes(int threads, size_t count) { return threads * stride(count) * sizeof(T); }
 
   T* operator[](int thread) const { return memory_.data<T>() + thread * stride_; }
 
  private:
+  static size_t stride(size_t count) { return round_up(count, 128); }
+
   size_t stride_;
   Memory memory_;
 };

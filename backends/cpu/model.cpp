@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/entry.h"
-#include "common/weight_bytes.h"
+#include "cpu/program.h"
 
 namespace octavo::cpu {
 namespace {
@@ -25,34 +25,52 @@ class DefaultRounding {
   std::fenv_t saved_;
 };
 
+int vocabulary_of(const OctavoProgram& program) {
+  return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
+}
+
+// A program without attention needs pages only for its states, and any size would do.
+size_t page_bytes(const OctavoProgram& program) {
+  return program.cache_group_count > 0 ? KvCache::page_bytes(program) : size_t{64} << 10;
+}
+
+size_t top_logprobs_bytes(const OctavoLimits& limits) {
+  return sizeof(OctavoLogprob) * limits.outputs * limits.top_logprobs;
+}
+
 }  // namespace
 
 Model::Model(Device& device, const OctavoProgram& program)
     : device_(device),
-      limits_(program.limits),
+      limits_(supported(program).limits),
       logits_(program.logits),
-      vocabulary_(logits_ == OCTAVO_NONE ? 0 : program.values[logits_].width),
-      cache_(program),
-      executor_(device, cache_, program),
-      slots_(limits_.slots, {.pages = PageTables(program.cache_group_count)}),
+      vocabulary_(vocabulary_of(program)),
+      pages_(page_bytes(program)),
+      executor_(device, pages_, program),
+      slots_(limits_.slots, {.pages = PageTables(program.cache_group_count + 1)}),
       answers_(limits_.outputs),
-      top_logprobs_(sizeof(OctavoLogprob) * limits_.outputs * limits_.top_logprobs, "logprobs") {
+      top_logprobs_(top_logprobs_bytes(limits_), "logprobs") {
   for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary_);
   batch_.rows.reserve(limits_.tokens);
 }
 
-OctavoFootprint Model::measure(Device& /*device*/, const OctavoProgram& program) {
-  OctavoFootprint footprint = {
-      .size = sizeof footprint, .workspace_bytes = program.arena_bytes, .page_bytes = KvCache(program).page_bytes()};
-  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
-    footprint.weight_bytes += weight.rows * backend::row_bytes(weight);
-  }
-  return footprint;
+OctavoFootprint Model::measure(Device& device, const OctavoProgram& program) {
+  const OctavoLimits& limits = supported(program).limits;
+  const int threads = device.pool().size();
+  return {
+      .size = sizeof(OctavoFootprint),
+      .weight_bytes = Weights::bytes(program),
+      .workspace_bytes = Executor::workspace_bytes(program, threads) +
+                         threads * Sampler::workspace_bytes(vocabulary_of(program)) + top_logprobs_bytes(limits),
+      .page_bytes = page_bytes(program),
+      .state_pages = DeltaRule::state_pages(program, page_bytes(program)),
+  };
 }
 
 void Model::forward(const OctavoStep& step) {
   QueuedStep queued = {
       .page_updates = {step.page_updates, step.page_updates + step.page_update_count},
+      .copies = {step.copies, step.copies + step.copy_count},
       .spans = {step.spans, step.spans + step.span_count},
       .tokens = {step.tokens, step.tokens + step.token_count},
   };
@@ -79,6 +97,7 @@ OctavoAnswers Model::wait() {
 
   const DefaultRounding rounding;
   update_slots(step);
+  pages_.copy(step.copies, device_.pool());
   form_batch(step);
   executor_.run(batch_);
   answer(step);
@@ -106,7 +125,7 @@ void Model::form_batch(const QueuedStep& step) {
   int row = 0;
   for (const OctavoSpan& span : step.spans) {
     Slot& slot = slots_[span.slot];
-    batch_.spans.push_back({row, span.token_count});
+    batch_.spans.push_back({row, span.token_count, span.snapshot_after});
     for (const int end = row + span.token_count; row < end; ++row) {
       const int32_t token = step.tokens[row] == OCTAVO_NONE ? slot.last_drawn : step.tokens[row];
       batch_.rows.push_back({token, slot.length++, span.slot, &slot.pages});

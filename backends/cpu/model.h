@@ -8,7 +8,7 @@
 #include "cpu/batch.h"
 #include "cpu/device.h"
 #include "cpu/executor.h"
-#include "cpu/kv_cache.h"
+#include "cpu/pages.h"
 #include "cpu/sampler.h"
 
 namespace octavo::cpu {
@@ -20,7 +20,7 @@ class Model {
   Model(Device& device, const OctavoProgram& program);
 
   static OctavoFootprint measure(Device& device, const OctavoProgram& program);
-  void allocate_cache(int pages, int host_pages) { cache_.allocate(pages + host_pages); }
+  void allocate_cache(int pages, int host_pages) { pages_.allocate(pages, host_pages); }
 
   void forward(const OctavoStep& step);
   void sample(const OctavoQueries& queries);
@@ -42,6 +42,7 @@ class Model {
   struct QueuedStep {
     std::vector<Admission> admissions;
     std::vector<OctavoPageUpdate> page_updates;
+    std::vector<OctavoCopy> copies;
     std::vector<OctavoSpan> spans;
     std::vector<int32_t> tokens;
     std::vector<OctavoQuery> queries;
@@ -56,7 +57,7 @@ class Model {
   OctavoLimits limits_;
   int logits_;
   int vocabulary_;
-  KvCache cache_;
+  Pages pages_;
   Executor executor_;
   std::vector<Sampler> samplers_;  // One for each thread.
   std::vector<Slot> slots_;

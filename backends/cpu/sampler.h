@@ -36,6 +36,8 @@ class Sampler {
  public:
   Sampler(const Kernels& kernels, int vocabulary);
 
+  static size_t workspace_bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
+
   // `position` is that of the token to draw or score. `mask` may be empty. `top` has room for the query's list.
   OctavoAnswer answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
                       const SamplingState& state, int position, OctavoLogprob* top);

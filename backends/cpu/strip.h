@@ -12,6 +12,7 @@
 #include <octavo/backend.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 namespace octavo::cpu {
@@ -28,6 +29,14 @@ template <typename T>
 constexpr size_t strip_index(size_t step, size_t column) {
   return (step / kInterleave<T> * kStripWidth + column) * kInterleave<T> + step % kInterleave<T>;
 }
+
+// 32 steps of a whole panel of MXFP4 weights. A word has eight steps of one column, the first in its lowest bits.
+struct Mxfp4Block {
+  static constexpr int kSteps = 32, kWordSteps = 8;
+
+  int32_t words[kSteps / kWordSteps][kPanelWidth];
+  uint8_t exponents[kPanelWidth];
+};
 
 constexpr size_t element_bytes(OctavoDType dtype) { return dtype == OCTAVO_F32 ? 4 : 2; }
 

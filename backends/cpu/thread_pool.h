@@ -35,7 +35,18 @@ class ThreadPool {
     run(count, 1, each, /*shrinking=*/false);
   }
 
+  // Calls body(row), where each row is a little work on `width` numbers.
+  template <typename Body>
+  void for_rows(int count, int width, const Body& body) {
+    for_ranges(count, (kGrainFloats + width - 1) / width, [&](int begin, int end, int /*thread*/) {
+      for (int row = begin; row < end; ++row) body(row);
+    });
+  }
+
  private:
+  // Fewer numbers than this are not worth handing to another thread.
+  static constexpr int kGrainFloats = 8192;
+
   // Waits for a condition on atomics: spins briefly, then sleeps.
   class Signal {
    public:

@@ -10,17 +10,28 @@
 
 namespace octavo::cpu {
 
-// A weight in its own dtype. Each 16 of its rows are the columns of a strip, and zeros fill the last panel.
+// A weight in its own dtype or packing, as a stack of `count` matrices. Each 16 rows of a matrix are the columns of a
+// strip, and zeros fill its last panel. An MXFP4 panel is a run of Mxfp4Blocks instead.
 struct PackedMatrix {
   OctavoDType dtype;
-  int rows, columns;
+  OctavoPacking packing;
+  int count, rows, columns;
   std::byte* data;
 
   int panels() const { return ceil_div(rows, kPanelWidth); }
   size_t step_bytes() const { return kStripWidth * element_bytes(dtype); }
   size_t strip_bytes() const { return round_up(columns, 2) * step_bytes(); }
-  size_t bytes() const { return strip_bytes() * kPanelStrips * panels(); }
+  size_t panel_bytes() const {
+    return packing == OCTAVO_MXFP4 ? columns / Mxfp4Block::kSteps * sizeof(Mxfp4Block) : kPanelStrips * strip_bytes();
+  }
+  size_t bytes() const { return panel_bytes() * panels() * count; }
+
+  // Matrix `index` of the stack.
+  PackedMatrix operator[](int index) const {
+    return {dtype, packing, 1, rows, columns, data + panel_bytes() * panels() * index};
+  }
   std::byte* strip(int index) const { return data + index * strip_bytes(); }
+  Mxfp4Block* blocks(int panel) const { return reinterpret_cast<Mxfp4Block*>(data + panel * panel_bytes()); }
 
   void read_row(int row, float* out) const;
 };
@@ -30,10 +41,13 @@ class Weights {
  public:
   Weights(const OctavoProgram& program, ThreadPool& pool);
 
-  // The weight of a linear, or a table.
+  static size_t bytes(const OctavoProgram& program);
+
+  // The right-hand side of a product, or a table. Experts' `up` stacks two matrices for each expert.
   const PackedMatrix& matrix(int weight) const { return matrices_[weight]; }
-  // A weight of one row, in F32 and padded to whole panels. Null for OCTAVO_NONE.
+  // Any other weight, in F32, row after row. Null for OCTAVO_NONE.
   const float* vector(int weight) const { return weight == OCTAVO_NONE ? nullptr : vectors_[weight].data(); }
+  int rows(int weight) const { return matrices_[weight].rows; }
   int columns(int weight) const { return matrices_[weight].columns; }
 
  private:

@@ -1,0 +1,93 @@
+#include "cpu/program.h"
+
+#include <string>
+
+#include "common/entry.h"
+#include "cpu/kv_cache.h"
+
+namespace octavo::cpu {
+namespace {
+
+[[noreturn]] void refuse(const std::string& reason) {
+  throw backend::Failure(OCTAVO_UNSUPPORTED, "the CPU back end " + reason);
+}
+
+void require_known(const char* what, int kind, int last) {
+  if (kind < 0 || kind > last) refuse(std::string("lacks ") + what + " kind " + std::to_string(kind));
+}
+
+void require_multiple(const char* what, int count, int unit) {
+  if (count > 0 && unit > 0 && count % unit == 0) return;
+  refuse(std::string("needs ") + what + " that is a multiple of " + std::to_string(unit) + ", not " +
+         std::to_string(count));
+}
+
+void check_cache(const OctavoProgram& program) {
+  require_multiple("a page size", program.limits.page_size, KvCache::kBlockSize);
+  for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
+    if (group.head_dim <= KvCache::kMaxHeadDim) continue;
+    refuse("needs a head size of at most " + std::to_string(KvCache::kMaxHeadDim) + ", not " +
+           std::to_string(group.head_dim));
+  }
+}
+
+void check_op(const OctavoOp& op) {
+  require_known("op", op.kind, OCTAVO_OP_DELTA_RULE);
+  if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
+  if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
+  if (op.kind == OCTAVO_OP_EXPERTS && (op.experts.chosen < 1 || op.experts.chosen > op.experts.count)) {
+    refuse("cannot choose " + std::to_string(op.experts.chosen) + " of " + std::to_string(op.experts.count) +
+           " experts");
+  }
+  if (op.kind == OCTAVO_OP_DELTA_RULE) {
+    require_multiple("a count of value heads", op.delta_rule.value_heads, op.delta_rule.key_heads);
+  }
+}
+
+void check_weights(const OctavoProgram& program) {
+  std::vector<MatrixUse> uses(program.weight_count);
+  for (const MatrixUse& use : matrix_uses(program)) {
+    if (uses[use.weight].count != 0 && uses[use.weight].count != use.count) {
+      refuse(std::string("cannot hold ") + program.weights[use.weight].name + " in two shapes");
+    }
+    uses[use.weight] = use;
+  }
+  for (int index = 0; index < program.weight_count; ++index) {
+    const OctavoWeight& weight = program.weights[index];
+    require_known("packing", weight.packing, OCTAVO_MXFP4);
+    if (weight.packing == OCTAVO_PLAIN) continue;
+    if (!uses[index].may_be_packed)
+      refuse(std::string("takes MXFP4 only for experts' matrices, not for ") + weight.name);
+    require_multiple("an MXFP4 row length", weight.columns, Mxfp4Block::kSteps);
+  }
+}
+
+}  // namespace
+
+std::vector<MatrixUse> matrix_uses(const OctavoProgram& program) {
+  std::vector<MatrixUse> uses;
+  for (const OctavoOp* op : ops_of(program)) {
+    if (op->kind == OCTAVO_OP_EMBED) uses.push_back({op->embed.table, 1});
+    if (op->kind == OCTAVO_OP_ADD_POSITIONS) uses.push_back({op->add_positions.table, 1});
+    if (op->kind == OCTAVO_OP_LINEAR) uses.push_back({op->linear.weight, 1});
+    if (op->kind == OCTAVO_OP_EXPERTS) {
+      const int experts = op->experts.count + op->experts.shared;
+      uses.push_back({op->experts.router, 1});
+      uses.push_back({op->experts.up, 2 * experts, true});
+      uses.push_back({op->experts.down, experts, true});
+    }
+  }
+  return uses;
+}
+
+const OctavoProgram& supported(const OctavoProgram& program) {
+  check_cache(program);
+  for (const OctavoOp* op : ops_of(program)) check_op(*op);
+  for (const OctavoValue& value : std::span(program.values, program.value_count)) {
+    if (value.dtype != OCTAVO_F32) refuse("needs all values in F32");
+  }
+  check_weights(program);
+  return program;
+}
+
+}  // namespace octavo::cpu

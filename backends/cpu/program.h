@@ -1,0 +1,28 @@
+// What the back end asks of a program before it takes any memory.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <span>
+#include <vector>
+
+namespace octavo::cpu {
+
+inline std::span<const OctavoOp* const> ops_of(const OctavoProgram& program) {
+  return {program.ops, static_cast<size_t>(program.op_count)};
+}
+
+// An op reads `weight` as a stack of `count` matrices.
+struct MatrixUse {
+  int weight, count;
+  bool may_be_packed = false;
+};
+
+// In the order of the ops.
+std::vector<MatrixUse> matrix_uses(const OctavoProgram& program);
+
+// Returns the program, or throws a failure that names what the back end lacks.
+const OctavoProgram& supported(const OctavoProgram& program);
+
+}  // namespace octavo::cpu

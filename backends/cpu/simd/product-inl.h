@@ -1,0 +1,151 @@
+// Products with strips.
+
+#include <algorithm>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace octavo::cpu::HWY_NAMESPACE {
+
+// The vector of a strip that starts at `column`, for step kStep (0 or 1) of the pair of steps at `pair`.
+template <int kStep, typename T>
+HWY_INLINE Vector load_step(const T* pair, int column) {
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    const hn::RebindToUnsigned<Floats> words;
+    const auto both = hn::BitCast(words, hn::LoadU(hn::Repartition<T, Floats>(), pair + 2 * column));
+    return hn::BitCast(kFloats, kStep == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(words, 0xFFFF0000)));
+  } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), pair + kStep * kStripWidth + column));
+  } else {
+    return hn::LoadU(kFloats, pair + kStep * kStripWidth + column);
+  }
+}
+
+// In place. Left to choose among x86's three forms of the instruction, GCC moves sums between registers and spills
+// them.
+HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// The outputs of kRows rows and kStrips strips, held in registers while whole pairs of steps are added to them. Every
+// loop over them must be unrolled.
+template <typename T, int kRows, int kStrips>
+class Tile {
+ public:
+  static HWY_INLINE void multiply(const Product& product, int first_row, int first_strip) {
+    Sums sums;
+    const float* start = product.start + first_row * product.start_stride + first_strip * kStripWidth;
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i] = hn::LoadU(kFloats, start + i / kVectors * product.start_stride + i % kVectors * kLanes);
+    }
+
+    const float* left = product.left + first_row * product.left_stride;
+    const std::byte* const* run = product.strips + first_strip;
+    const std::byte* upcoming = product.upcoming;
+    for (int done = 0; done < product.depth; done += product.run_depth, run += kPanelStrips) {
+      Strips strips;
+#pragma GCC unroll 4
+      for (int s = 0; s < kStrips; ++s) strips[s] = reinterpret_cast<const T*>(run[s]);
+      const float* const end = left + (std::min(product.run_depth, product.depth - done) & ~1);
+      for (; left != end; left += 2, upcoming += product.upcoming_step) {
+        add_step<0>(left, product.left_stride, strips, sums);
+        add_step<1>(left, product.left_stride, strips, sums);
+        advance(strips);
+        __builtin_prefetch(upcoming, 0, 2);
+      }
+    }
+
+    float* const out = product.out + first_row * product.out_stride + first_strip * kStripWidth;
+    const size_t out_stride = product.out_stride;
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      hn::StoreU(sums[i], kFloats, out + i / kVectors * out_stride + i % kVectors * kLanes);
+    }
+  }
+
+ private:
+  static constexpr int kVectors = kStrips * kStripWidth / kLanes;
+  static constexpr int kPairSize = 2 * kStripWidth;
+  static constexpr int kPrefetchDistance = 512 / sizeof(T);
+  using Sums = Vector[kRows * kVectors];
+  using Strips = const T* [kStrips];
+
+  static HWY_INLINE void advance(Strips& strips) {
+#pragma GCC unroll 4
+    for (int s = 0; s < kStrips; ++s) {
+      __builtin_prefetch(strips[s] + kPrefetchDistance);
+      strips[s] += kPairSize;
+    }
+  }
+
+  template <int kStep>
+  static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, Sums& sums) {
+    const auto factor = [&](int row) HWY_ATTR { return splat(left[row * left_stride + kStep]); };
+    const auto right = [&](int v) HWY_ATTR {
+      return load_step<kStep>(strips[v * kLanes / kStripWidth], v * kLanes % kStripWidth);
+    };
+    // The tile's shorter side stays in registers while the other passes through.
+    constexpr bool kTall = kRows >= kVectors;
+    constexpr int kHeld = kTall ? kVectors : kRows, kPassing = kTall ? kRows : kVectors;
+    Vector held[kHeld];
+#pragma GCC unroll 16
+    for (int h = 0; h < kHeld; ++h) held[h] = kTall ? right(h) : factor(h);
+#pragma GCC unroll 16
+    for (int p = 0; p < kPassing; ++p) {
+      const Vector passing = kTall ? factor(p) : right(p);
+#pragma GCC unroll 16
+      for (int h = 0; h < kHeld; ++h) add_product(held[h], passing, sums[kTall ? p * kVectors + h : h * kVectors + p]);
+    }
+  }
+};
+
+// Takes as many strips at once as the registers hold, since few rows need many to hide the latency of their sums.
+template <typename T, int kRows>
+HWY_NOINLINE void multiply_rows(const Product& product, int first_row) {
+  constexpr int kFit = kAccumulators * kLanes / (kRows * kStripWidth);
+  constexpr int kStrips = kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
+  for (int strip = 0; strip < product.strip_count; strip += kStrips) {
+    Tile<T, kRows, kStrips>::multiply(product, first_row, strip);
+  }
+}
+
+template <typename T, int kRows = std::min(kTileRows, kAccumulators* kLanes / kStripWidth)>
+HWY_INLINE void multiply_from(const Product& product, int row) {
+  for (; row + kRows <= product.rows; row += kRows) multiply_rows<T, kRows>(product, row);
+  if constexpr (kRows > 1) multiply_from<T, kRows - 1>(product, row);
+}
+
+// For the steps that do not come in pairs. Outside the tile, where a second exit from the loop would cost registers.
+template <typename T>
+HWY_NOINLINE void add_steps(const Product& product, int begin, int end) {
+  const int run = begin / product.run_depth, run_start = run * product.run_depth;
+  for (int column = 0; column < product.strip_count * kStripWidth; column += kLanes) {
+    const T* const strip = reinterpret_cast<const T*>(product.strips[run * kPanelStrips + column / kStripWidth]);
+    for (int row = 0; row < product.rows; ++row) {
+      float* const out = product.out + row * product.out_stride + column;
+      Vector sum = hn::LoadU(kFloats, out);
+      for (int step = begin; step < end; ++step) {
+        const T* const pair = strip + strip_index<T>((step - run_start) & ~1, 0);
+        const int lane = column % kStripWidth;
+        const Vector right = step % 2 == 0 ? load_step<0>(pair, lane) : load_step<1>(pair, lane);
+        sum = hn::MulAdd(splat(product.left[row * product.left_stride + step]), right, sum);
+      }
+      hn::StoreU(sum, kFloats, out);
+    }
+  }
+}
+
+template <typename T>
+void multiply(const Product& product) {
+  multiply_from<T>(product, 0);
+  if (product.depth % 2 != 0) add_steps<T>(product, product.depth - 1, product.depth);
+}
+
+}  // namespace octavo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
