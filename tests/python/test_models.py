@@ -1,5 +1,6 @@
 """Every family computes what transformers computes."""
 
+import functools
 import json
 import shutil
 
@@ -10,17 +11,31 @@ from safetensors.torch import load_file, save_file
 
 from conftest import ROOT
 from devices import DEVICES, require, serve_ids
-from tiny_models import ROTARY, VARIANTS, errors, make_model, pick, random_tokens, reference_logprobs, rope, score
+from tiny_models import (
+    EXPERT_COUNT,
+    ROTARY,
+    VARIANTS,
+    edit_config,
+    edit_tensors,
+    errors,
+    longrope,
+    make_model,
+    pick,
+    random_tokens,
+    reference_logprobs,
+    rope,
+    router_scores,
+    save_variant,
+    score,
+)
 
 TOKENS = random_tokens(300)
 TINY_TOLERANCE = 1e-4
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
-def tiny(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    make_model(*VARIANTS[request.param]).save_pretrained(folder)
-    return folder
+@pytest.fixture(scope="module")
+def folder_of(tmp_path_factory):
+    return functools.cache(lambda variant: save_variant(variant, tmp_path_factory.mktemp(variant)))
 
 
 @pytest.fixture(params=["chat_model", "gpt2"])
@@ -48,14 +63,56 @@ def check_rounding(folder, tokens, device, dtype):
     assert ours <= 1.5 * theirs
 
 
-def test_tiny_model_in_float32(tiny):
-    assert float32_error(tiny, TOKENS) < TINY_TOLERANCE
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_tiny_model_in_float32(folder_of, variant):
+    assert float32_error(folder_of(variant), TOKENS) < TINY_TOLERANCE
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    ("variant", "dtype"),
+    [(variant, "bfloat16") for variant in VARIANTS]
+    + [(variant, "float16") for variant in VARIANTS if not variant.startswith("gemma")],
+)
 @pytest.mark.parametrize("device", DEVICES)
-def test_tiny_model_in_16_bits(tiny, device, dtype):
-    check_rounding(tiny, TOKENS, device, dtype)
+def test_tiny_model_in_16_bits(folder_of, variant, device, dtype):
+    check_rounding(folder_of(variant), TOKENS, device, dtype)
+
+
+@pytest.mark.parametrize(
+    "variant", [name for name in VARIANTS if name.startswith(("mixtral", "gpt-oss")) or "moe" in name]
+)
+def test_rounding_cannot_flip_the_routing_of_a_tiny_model(folder_of, variant):
+    """Or comparing errors in 16 bits would be a matter of luck."""
+    exact, rounded = (router_scores(folder_of(variant), TOKENS, dtype) for dtype in (torch.float32, torch.bfloat16))
+    ranked, order = exact.sort()
+    assert (rounded.gather(-1, order).diff() > ranked.diff() / 2).all()
+    assert all(len(layer.argmax(-1).unique()) == EXPERT_COUNT for layer in exact)
+
+
+@pytest.mark.parametrize(
+    ("variant", "mistake"),
+    [
+        ("mistral", {"sliding_window": 40}),
+        ("gemma2", {"attn_logit_softcapping": None}),
+        ("gemma2", {"final_logit_softcapping": None}),
+        ("qwen3-moe-sparse", {"norm_topk_prob": True}),
+        ("gpt-oss", {"swiglu_limit": 100}),
+        ("gpt-oss", "sinks"),
+        ("gpt-oss", "router.bias"),
+        ("qwen3.5", "A_log"),
+        ("qwen3.5", "dt_bias"),
+        ("qwen3.5-moe-multimodal", "shared_expert_gate.weight"),
+    ],
+    ids=str,
+)
+def test_the_comparison_notices(folder_of, tmp_path, variant, mistake):
+    """A mistake is a change to the config, or the name of weights to zero."""
+    shutil.copytree(folder_of(variant), tmp_path, dirs_exist_ok=True)
+    if isinstance(mistake, dict):
+        edit_config(tmp_path, **mistake)
+    else:
+        edit_tensors(tmp_path, lambda name, tensor: {name: tensor * (not name.endswith(mistake))})
+    assert float32_error(tmp_path, TOKENS, reference=folder_of(variant)) > 1000 * TINY_TOLERANCE
 
 
 @pytest.mark.download
@@ -126,6 +183,41 @@ def test_dynamic_rope_is_that_of_the_longest_sequence(tmp_path):
     assert float32_error(tmp_path, TOKENS[:127]) < TINY_TOLERANCE
     with serve_ids(tmp_path, "cpu", "--dtype", "float32", "--max-model-len", len(TOKENS)) as server:
         assert errors(score(server, TOKENS[:-1]), reference_logprobs(tmp_path, TOKENS)).max() < TINY_TOLERANCE
+
+
+def test_longrope_is_that_of_the_longest_sequence(tmp_path):
+    make_model("phi3", {**ROTARY, **longrope(16, 128)}).save_pretrained(tmp_path)
+    assert float32_error(tmp_path, TOKENS[:127]) < TINY_TOLERANCE
+    assert float32_error(tmp_path, TOKENS, "--max-model-len", 512) < TINY_TOLERANCE
+    with serve_ids(tmp_path, "cpu", "--dtype", "float32", "--max-model-len", 129) as server:
+        assert errors(score(server, TOKENS[:128]), reference_logprobs(tmp_path, TOKENS[:129])).max() < TINY_TOLERANCE
+
+
+@pytest.mark.parametrize("variant", ["mixtral", "qwen3-moe", "gemma3-multimodal", "qwen3.5-moe-multimodal"])
+def test_published_names_and_those_of_transformers_5_give_the_same_model(folder_of, tmp_path, variant):
+    """The fixture saves under the published names, where each expert has tensors of its own."""
+    make_model(*VARIANTS[variant]).save_pretrained(tmp_path, save_original_format=False)
+    names = [set(load_file(folder / "model.safetensors")) for folder in (tmp_path, folder_of(variant))]
+    assert names[0] != names[1]
+    if variant.startswith("qwen3.5"):
+        edit_tensors(tmp_path, lambda name, tensor: {name: tensor, "mtp.fc.weight": torch.zeros(1)})
+    with serve_ids(tmp_path, "cpu") as newer, serve_ids(folder_of(variant), "cpu") as published:
+        assert score(newer, TOKENS) == score(published, TOKENS)
+
+
+def test_text_config_gives_the_dtype_and_the_end_of_text(folder_of, tmp_path):
+    def start(variant, **fields):
+        config = json.loads((folder_of(variant) / "config.json").read_text())
+        config = {"model_type": config["model_type"], "text_config": config["text_config"] | fields}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return serve_ids(tmp_path, "cpu", "--load-format", "dummy")
+
+    with start("qwen3.5-moe-multimodal", dtype="float16", eos_token_id=7) as server:
+        assert " float16 weights" in server.log
+        reply = server.post("/v1/completions", {"prompt": [3], "logit_bias": {"7": 100}})
+        assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("stop", 1)
+    with start("gemma3-multimodal", dtype="float16") as server:
+        assert " bfloat16 weights" in server.log
 
 
 def save_sharded(model, folder):
