@@ -26,19 +26,22 @@ HWY_INLINE void widen(hn::Vec<Words> word, Vector scale, const Use& use) {
 #else
 constexpr int kCodeExponent = 1;
 
-// Calls use(step, weights) for the steps of a word. Doubled, the values are integers that a table of bytes can hold.
+// Calls use(step, weights) for the steps of a word. As 2 x + 12, the values fit a table of bytes.
 template <typename Use>
 HWY_INLINE void widen(hn::Vec<Words> word, Vector scale, const Use& use) {
   const hn::Repartition<int8_t, Words> bytes;
-  const auto table = hn::Dup128VecFromValues(bytes, 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  const auto table = hn::Dup128VecFromValues(bytes, 12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
   const auto look_up = [&](hn::Vec<Words> codes) HWY_ATTR {
     return hn::TableLookupBytes(table, hn::And(codes, hn::Set(kWords, 0x0F0F0F0F)));
   };
   const auto even = look_up(word), odd = look_up(hn::ShiftRight<4>(word));
+  const Vector offset = hn::Mul(scale, splat(-12));
 #pragma GCC unroll 8
   for (int step = 0; step < Mxfp4Block::kWordSteps; ++step) {
-    const auto doubled = hn::ShiftRight<24>(hn::ShiftLeftSame(step % 2 == 0 ? even : odd, 24 - step / 2 * 8));
-    use(step, hn::Mul(hn::ConvertTo(kFloats, doubled), scale));
+    const auto entries = step % 2 == 0 ? even : odd;
+    const auto shifted = step < 2 ? entries : hn::ShiftRightSame(entries, step / 2 * 8);
+    const auto entry = step < 6 ? hn::And(shifted, hn::Set(kWords, 0xFF)) : shifted;
+    use(step, hn::MulAdd(hn::ConvertTo(kFloats, entry), scale, offset));
   }
 }
 #endif
@@ -47,9 +50,8 @@ HWY_INLINE void widen(hn::Vec<Words> word, Vector scale, const Use& use) {
 // subnormal counts as zero.
 template <typename Use>
 HWY_INLINE void widen_block(const Mxfp4Block& block, const Use& use) {
-  constexpr int kAhead = 3 * sizeof(Mxfp4Block);
-  const auto prefetch = [](const void* at) { __builtin_prefetch(static_cast<const char*>(at) + kAhead); };
-  prefetch(block.exponents);
+  const Mxfp4Block* const upcoming = &block + 3;
+  __builtin_prefetch(upcoming->exponents);
   Vector scales[kPanelWidth / kLanes];
 #pragma GCC unroll 4
   for (int column = 0; column < kPanelWidth; column += kLanes) {
@@ -59,11 +61,11 @@ HWY_INLINE void widen_block(const Mxfp4Block& block, const Use& use) {
   }
 #pragma GCC unroll 1
   for (int first = 0; first < Mxfp4Block::kSteps; first += Mxfp4Block::kWordSteps) {
-    const int32_t* const words = block.words[first / Mxfp4Block::kWordSteps];
+    const int word = first / Mxfp4Block::kWordSteps;
 #pragma GCC unroll 4
     for (int column = 0; column < kPanelWidth; column += kLanes) {
-      prefetch(words + column);
-      widen(hn::LoadU(kWords, words + column), scales[column / kLanes],
+      __builtin_prefetch(upcoming->words[word] + column);
+      widen(hn::LoadU(kWords, block.words[word] + column), scales[column / kLanes],
             [&](int step, Vector weights) HWY_ATTR { use(first + step, column, weights); });
     }
   }
