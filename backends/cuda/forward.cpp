@@ -40,13 +40,16 @@ size_t padded_arena_bytes(const OctavoProgram& program) {
   int depth = 0;
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
     if (op->kind == OCTAVO_OP_LINEAR) depth = std::max(depth, program.values[op->linear.in].width);
+    if (op->kind == OCTAVO_OP_EXPERTS) depth = std::max(depth, program.values[op->experts.in].width);
   }
   return program.arena_bytes + sizeof(uint16_t) * kReadableRows * depth;
 }
 
 }  // namespace
 
-uint64_t Forward::workspace_bytes(const OctavoProgram& program) { return padded_arena_bytes(program); }
+uint64_t Forward::workspace_bytes(const OctavoProgram& program) {
+  return padded_arena_bytes(program) + Experts::workspace_bytes(program);
+}
 
 Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
                  const Attention& attention, DeltaRules& delta_rules)
@@ -54,7 +57,8 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       slots_(slots),
       attention_(attention),
       values_(program.values, program.values + program.value_count),
-      arena_(allocate_zeros<std::byte>(padded_arena_bytes(program))) {
+      arena_(allocate_zeros<std::byte>(padded_arena_bytes(program))),
+      experts_(program, slots.batch().rows) {
   const std::vector<int> last_readers = find_last_readers(program);
   for (int index = 0; index < program.op_count; ++index) {
     const OctavoOp& op = *program.ops[index];
@@ -67,6 +71,8 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       if (add_rope_store(program, op.rope_store, sole_reader(op.rope_store.out))) ++index;
     } else if (op.kind == OCTAVO_OP_DELTA_RULE) {
       add_delta_rule(program, op.delta_rule, delta_rules);
+    } else if (op.kind == OCTAVO_OP_EXPERTS) {
+      add_experts(program, op.experts);
     } else {
       add_single(op);
     }
@@ -122,6 +128,14 @@ void Forward::add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule
   const delta::Layer layer = delta_rules.add(program, op, weights_, address(op.in), address(op.out));
   stages_.push_back({op.out, [&delta_rules, layer](const Queue& queue, const Rows&, const AttentionStep& step) {
                        delta_rules.launch(queue, step.batch, step.rows, layer);
+                     }});
+}
+
+void Forward::add_experts(const OctavoProgram& program, const OctavoExperts& op) {
+  const ExpertsCall call = experts_.resolve(program, op, weights_, address(op.in), address(op.out));
+  products_.push_back(call.router);
+  stages_.push_back({op.out, [this, call](const Queue& queue, const Rows& out, const AttentionStep&) {
+                       experts_.mix(queue, linears_, call, out.count);
                      }});
 }
 

@@ -7,6 +7,7 @@
 
 #include "cuda/attention/attention.h"
 #include "cuda/delta/delta_rules.h"
+#include "cuda/experts/experts.h"
 #include "cuda/linear/linears.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/slots.h"
@@ -45,6 +46,7 @@ class Forward {
   // and say so.
   void add_single(const OctavoOp& op);
   void add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules);
+  void add_experts(const OctavoProgram& program, const OctavoExperts& op);
   bool add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op, const OctavoOp* sole_reader);
   bool add_rope_store(const OctavoProgram& program, const OctavoRopeStore& op, const OctavoOp* sole_reader);
 
@@ -53,6 +55,7 @@ class Forward {
   const Attention& attention_;
   std::vector<OctavoValue> values_;
   DeviceBuffer<std::byte> arena_;
+  Experts experts_;
   Linears linears_;
   std::vector<Product> products_;
   std::vector<Stage> stages_;

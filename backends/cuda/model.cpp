@@ -6,7 +6,6 @@
 #include <bit>
 #include <span>
 
-#include "common/weight_bytes.h"
 #include "cuda/supported.h"
 
 namespace octavo::cuda {
@@ -74,18 +73,14 @@ Model::~Model() { cudaStreamSynchronize(stream_.get()); }
 OctavoFootprint Model::measure(const Device& device, const OctavoProgram& program) {
   require_supported(program);
   const int state_pages = count_state_pages(program);
-  OctavoFootprint footprint = {
-      .size = sizeof footprint,
-      .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
-                         Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
-                         Sampler::workspace_bytes(program.limits, program.values[program.logits].width) +
-                         Attention::workspace_bytes(program, device.gpu()),
-      .page_bytes = page_shape(program).bytes(),
-      .state_pages = state_pages};
-  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
-    footprint.weight_bytes += weight.rows * backend::row_bytes(weight);
-  }
-  return footprint;
+  return {.size = sizeof(OctavoFootprint),
+          .weight_bytes = Weights::bytes(program),
+          .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
+                             Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
+                             Sampler::workspace_bytes(program.limits, program.values[program.logits].width) +
+                             Attention::workspace_bytes(program, device.gpu()),
+          .page_bytes = page_shape(program).bytes(),
+          .state_pages = state_pages};
 }
 
 void Model::allocate_cache(int32_t pages, int32_t host_pages) {

@@ -6,6 +6,7 @@
 
 #include "common/entry.h"
 #include "cuda/delta/kernels.h"
+#include "cuda/experts/kernels.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/sampler/kernels.h"
 
@@ -31,6 +32,18 @@ void require_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op)
            ": it must be 32, 64 or 128");
   }
   require_at_most(program.weights[op.convolution].rows, delta::kMaxTaps, "a delta rule's convolution with a length");
+}
+
+void require_experts(const OctavoProgram& program, const OctavoExperts& op) {
+  require_at_most(op.count, kMaxRoutedExperts, "a count of routed experts");
+  require_at_most(op.chosen, kMaxChosenExperts, "a count of chosen experts");
+  require_at_most(op.shared, kMaxSharedExperts, "a count of shared experts");
+  for (const int32_t matrix : {op.up, op.down}) {
+    require_known(program.weights[matrix].packing, OCTAVO_MXFP4, "packing");
+    const int width = program.weights[matrix].columns;
+    if (width % kScaleColumns != 0)
+      refuse("experts of width " + std::to_string(width) + ": it must be a multiple of 32");
+  }
 }
 
 void require_op(const OctavoProgram& program, const OctavoOp& op) {
@@ -59,6 +72,7 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       require_octets(op.delta_rule.in, "a delta rule's input");
       require_delta_rule(program, op.delta_rule);
       break;
+    case OCTAVO_OP_EXPERTS: require_experts(program, op.experts); break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
     case OCTAVO_OP_ROPE_STORE:
     case OCTAVO_OP_ATTENTION: break;

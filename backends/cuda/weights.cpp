@@ -4,9 +4,11 @@
 #include <array>
 #include <atomic>
 #include <future>
+#include <optional>
 #include <span>
 
 #include "common/weight_bytes.h"
+#include "cuda/experts/stack.h"
 
 namespace octavo::cuda {
 namespace {
@@ -19,17 +21,40 @@ constexpr int kMaxThreads = 16;
 
 using backend::row_bytes;
 
+// For each weight, its shape if it holds experts' matrices.
+std::vector<std::optional<Stack>> find_stacks(const OctavoProgram& program) {
+  std::vector<std::optional<Stack>> stacks(program.weight_count);
+  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+    if (op->kind != OCTAVO_OP_EXPERTS) continue;
+    stacks[op->experts.up] = Stack::of(program.weights[op->experts.up], op->experts, true);
+    stacks[op->experts.down] = Stack::of(program.weights[op->experts.down], op->experts, false);
+  }
+  return stacks;
+}
+
+// Where each weight starts, and then where the last ends.
+std::vector<size_t> find_offsets(const OctavoProgram& program) {
+  std::vector<size_t> offsets = {0};
+  for (const std::optional<Stack>& stack : find_stacks(program)) {
+    const OctavoWeight& weight = program.weights[offsets.size() - 1];
+    offsets.push_back(offsets.back() + round_up(stack ? stack->bytes() : weight.rows * row_bytes(weight), kAlignment));
+  }
+  return offsets;
+}
+
 struct Piece {
   int32_t weight;
   int32_t first_row;
   int32_t row_count;
   size_t bytes;
-  std::byte* target;
+  std::byte* target;  // Of the whole weight, if it has a stack.
+  std::optional<Stack> stack;
 };
 
 // Takes pieces until none is left, reading one into a buffer while the one before is copied out of the other.
+// Experts' rows stop at `landing`, on the device, on the way to their places.
 void upload_pieces(const OctavoProgram& program, std::span<const Piece> pieces, std::atomic<size_t>& next,
-                   std::span<std::byte> buffers) {
+                   std::span<std::byte> buffers, std::byte* landing) {
   const Stream stream = make_stream();
   const std::array copied = {make_event(), make_event()};
   for (size_t turn = 0, index = next++; index < pieces.size(); turn ^= 1, index = next++) {
@@ -37,24 +62,23 @@ void upload_pieces(const OctavoProgram& program, std::span<const Piece> pieces, 
     std::byte* buffer = buffers.data() + turn * buffers.size() / 2;
     check(cudaEventSynchronize(copied[turn].get()), "upload a weight");
     program.read_weight(program.reader, piece.weight, piece.first_row, piece.row_count, buffer);
-    check(cudaMemcpyAsync(piece.target, buffer, piece.bytes, cudaMemcpyHostToDevice, stream.get()), "upload a weight");
+    std::byte* target = piece.stack ? landing : piece.target;
+    check(cudaMemcpyAsync(target, buffer, piece.bytes, cudaMemcpyHostToDevice, stream.get()), "upload a weight");
     check(cudaEventRecord(copied[turn].get(), stream.get()), "upload a weight");
+    if (piece.stack) arrange_rows(stream.get(), *piece.stack, piece.target, landing, piece.first_row, piece.row_count);
   }
   check(cudaStreamSynchronize(stream.get()), "upload a weight");
 }
 
 }  // namespace
 
-Weights::Weights(const OctavoProgram& program) {
-  size_t bytes = 0;
-  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
-    offsets_.push_back(bytes);
-    bytes += round_up(weight.rows * row_bytes(weight), kAlignment);
-  }
-  memory_ = allocate<std::byte>(bytes);
-}
+Weights::Weights(const OctavoProgram& program)
+    : offsets_(find_offsets(program)), memory_(allocate<std::byte>(offsets_.back())) {}
+
+size_t Weights::bytes(const OctavoProgram& program) { return find_offsets(program).back(); }
 
 void Weights::upload(const Device& device, const OctavoProgram& program) {
+  const std::vector<std::optional<Stack>> stacks = find_stacks(program);
   std::vector<Piece> pieces;
   size_t buffer_bytes = 0;
   for (int32_t index = 0; index < program.weight_count; ++index) {
@@ -63,19 +87,22 @@ void Weights::upload(const Device& device, const OctavoProgram& program) {
     const auto piece_rows = static_cast<int32_t>(std::max<size_t>(1, kPieceBytes / stride));
     for (int32_t row = 0; row < weight.rows; row += piece_rows) {
       const int32_t rows = std::min(piece_rows, weight.rows - row);
-      pieces.push_back({index, row, rows, rows * stride, memory_.get() + offsets_[index] + row * stride});
+      std::byte* target = memory_.get() + offsets_[index] + (stacks[index] ? 0 : row * stride);
+      pieces.push_back({index, row, rows, rows * stride, target, stacks[index]});
       buffer_bytes = std::max(buffer_bytes, round_up(rows * stride, kAlignment));
     }
   }
 
   const size_t thread_count = std::min<size_t>(std::min(device.host_threads(), kMaxThreads), pieces.size());
   const PinnedBuffer<std::byte> buffers = allocate_pinned<std::byte>(thread_count * 2 * buffer_bytes);
+  const DeviceBuffer<std::byte> landings = allocate<std::byte>(thread_count * buffer_bytes);
   std::atomic<size_t> next = 0;
   std::vector<std::future<void>> threads(thread_count);
   for (size_t i = 0; i < thread_count; ++i) {
     threads[i] = std::async(std::launch::async, [&, i] {
       device.bind();
-      upload_pieces(program, pieces, next, {buffers.get() + i * 2 * buffer_bytes, 2 * buffer_bytes});
+      upload_pieces(program, pieces, next, {buffers.get() + i * 2 * buffer_bytes, 2 * buffer_bytes},
+                    landings.get() + i * buffer_bytes);
     });
   }
   for (std::future<void>& thread : threads) thread.get();

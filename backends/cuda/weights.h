@@ -8,11 +8,14 @@
 
 namespace octavo::cuda {
 
-// A program's weights on the device, row-major as they came, each at a multiple of 1,024.
+// A program's weights on the device, each at a multiple of 1,024. Experts' matrices lie as experts/stack.h says, and
+// the others row-major as they came.
 class Weights {
  public:
   // Only takes the memory.
   explicit Weights(const OctavoProgram& program);
+
+  static size_t bytes(const OctavoProgram& program);
 
   void upload(const Device& device, const OctavoProgram& program);
 

@@ -46,6 +46,25 @@ namespace octavo::cuda {
       OCTAVO_WGMMA("f16", columns, sums);                                                      \
     }                                                                                          \
   }
+
+// `words` names the four operands that follow the sums. The predicate says to add to the sums.
+#define OCTAVO_WGMMA_FROM_REGISTERS(type, columns, sums, words)                                \
+  asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, %1, 0;\n"                               \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type           \
+               " {" OCTAVO_SUMS_##sums "}, {" words "}, %0, adds, 1, 1, 0;\n}"                 \
+               : "+l"(b), "+r"(adds), OCTAVO_BIND_##sums(0)                                    \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
+#define OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(columns, sums, words)                               \
+  template <typename T>                                                                        \
+  __device__ inline void multiply_tiles(float (&sum)[sums], const uint32_t (&a)[4], uint64_t b) { \
+    int adds = 1;                                                                              \
+    if constexpr (kIsBf16<T>) {                                                                \
+      OCTAVO_WGMMA_FROM_REGISTERS("bf16", columns, sums, words);                               \
+    } else {                                                                                   \
+      OCTAVO_WGMMA_FROM_REGISTERS("f16", columns, sums, words);                                \
+    }                                                                                          \
+  }
 // clang-format on
 
 // sum (64 x columns) += a (64 x 16) * transpose(b (columns x 16)), for descriptors from `swizzled_tile`. In warp w of
@@ -56,5 +75,15 @@ OCTAVO_DEFINE_WGMMA(128, 64)
 OCTAVO_DEFINE_WGMMA(192, 96)
 OCTAVO_DEFINE_WGMMA(224, 112)
 OCTAVO_DEFINE_WGMMA(256, 128)
+
+// The same with each warp's 16 rows of `a` in registers, as `mma` takes them.
+OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(32, 16, "%18, %19, %20, %21")
+OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(64, 32, "%34, %35, %36, %37")
+OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(128, 64, "%66, %67, %68, %69")
+
+// Has the operands complete before a `wgmma_fence` that follows.
+__device__ inline void pin_registers(uint32_t (&a)[4]) {
+  asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+}
 
 }  // namespace octavo::cuda
