@@ -38,7 +38,11 @@ void check_support(const OctavoProgram& program) {
             group.head_dim);
   }
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
-    if (op->kind == OCTAVO_OP_ATTENTION) require(op->attention.scale > 0, "a positive scale", op->attention.scale);
+    if (op->kind == OCTAVO_OP_ATTENTION) {
+      require(op->attention.scale > 0, "a positive scale", op->attention.scale);
+      // A capped score is off by about 2^-23 of the cap.
+      require(op->attention.softcap <= 10'000, "a softcap of at most 10000", op->attention.softcap);
+    }
     if (op->kind == OCTAVO_OP_ROPE_STORE && op->rope_store.frequencies != OCTAVO_NONE) {
       const int turned = 2 * program.weights[op->rope_store.frequencies].columns;
       require(turned % 4 == 0, "a rotary dimension that is a multiple of 4", turned);
