@@ -69,7 +69,8 @@ std::vector<Option> reply_options_of(ServerOptions& server) {
       {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own template"},
       {"tool-call-parser", &server.tool_call_parser,
        "hermes, llama3_json, mistral, openai, pythonic, qwen3_coder, none, or auto to go by the template"},
-      {"reasoning-parser", &server.reasoning_parser, "deepseek_r1, openai_gptoss, qwen3, none, or auto to go by the template"},
+      {"reasoning-parser", &server.reasoning_parser,
+       "deepseek_r1, openai_gptoss, qwen3, none, or auto to go by the template"},
       {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
   };
   for (Option& option : template_options_of(server)) options.push_back(std::move(option));

@@ -21,7 +21,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"mm_processor_kwargs", "{}"},
     {"modalities", R"(["text"])"},
     {"prediction"},
-    {"reasoning_effort"},
     {"return_assistant_tokens_mask", "false"},
     {"return_prompt_text", "false"},
     {"store", "false"},

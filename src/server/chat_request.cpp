@@ -1,11 +1,24 @@
 #include "server/chat_request.h"
 
+#include <algorithm>
+
 #include "server/constraints.h"
 #include "server/conversation.h"
 #include "server/openai_request.h"
 #include "server/tool_use.h"
 
 namespace octavo::server {
+namespace {
+
+// Not every checkpoint lists both as the end of a sequence.
+void stop_at_harmony_endings(SamplingParams& params, const Engine& engine) {
+  if (params.ignore_eos) return;
+  for (const TokenId token : marker_tokens(parsers::Harmony::kReplyEndings, *engine.tokenizer())) {
+    if (std::ranges::count(engine.info().eos_tokens, token) == 0) params.stop_token_ids.push_back(token);
+  }
+}
+
+}  // namespace
 
 Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens,
                std::optional<StructuredOutputs> content) {
@@ -16,10 +29,14 @@ Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> m
   add_constraint(outputs, std::move(content));
   auto [syntax, limits] = read_tool_use(body, conversation, outputs && !outputs->form->is_structural_tag);
   if (outputs) limits.content = *outputs->form;
+  if (syntax.harmony) {
+    syntax.harmony->is_answer_verbatim = outputs && !outputs->form->is_structural_tag;
+    stop_at_harmony_endings(params, model.engine());
+  }
   if (outputs || !limits.functions.empty()) {
     outputs = StructuredOutputs(parsers::reply_form(syntax, limits), outputs ? outputs->field : "tools");
   }
-  params.kept_special_tokens = marker_tokens(syntax, *model.engine().tokenizer());
+  params.kept_special_tokens = marker_tokens(syntax.markers(), *model.engine().tokenizer());
 
   std::vector<TokenId>& prompt = conversation.prompt;
   Truncation(body, max_tokens.value_or(1), info).apply(prompt);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "server/harmony_prompt.h"
 
 namespace octavo::server {
 namespace {
@@ -52,9 +53,23 @@ ChatOptions read_chat_options(const Field& body) {
   return options;
 }
 
-Json read_variables(const Field& given, const Json& defaults) {
+// The request's own variables overrule it.
+void add_effort(Json& variables, const Field& effort, std::string_view source) {
+  const auto level = effort.as<std::string>();
+  bool is_used = false;
+  for (const auto& [name, value] :
+       {std::pair<const char*, Json>{"reasoning_effort", level}, {"enable_thinking", level != "none"}}) {
+    is_used |= source.find(name) != std::string_view::npos;
+    if (Json& variable = variables[name]; variable.is_null()) variable = value;
+  }
+  if (!is_used) effort.refuse("the chat template uses neither reasoning_effort nor enable_thinking");
+}
+
+Json read_variables(const Field& body, const Json& defaults, std::string_view source) {
+  const Field given = body["chat_template_kwargs"];
   if (given && !given.is_object()) given.refuse_type("an object");
   Json variables = given ? *given.json() : Json::object();
+  if (const Field effort = body["reasoning_effort"]) add_effort(variables, effort, source);
   for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) {
     if (Json& variable = variables[name]; variable.is_null()) variable = value;
   }
@@ -64,6 +79,17 @@ Json read_variables(const Field& given, const Json& defaults) {
 std::string continued_text(const Field& messages, const ChatOptions& options) {
   if (!options.continue_final_message) return "";
   return read_content(messages.item(messages.size() - 1)["content"], false).get<std::string>();
+}
+
+std::optional<parsers::Harmony> harmony_of(const parsers::ToolFormat* calls, const parsers::ReasoningFormat* reasoning,
+                                           const ChatOptions& options) {
+  if (calls != nullptr && reasoning != nullptr && calls->is_harmony != reasoning->is_harmony) {
+    throw InvalidArgument(
+        "messages", "the parsers {} and {} do not go together: set both --tool-call-parser and --reasoning-parser",
+        calls->name, reasoning->name);
+  }
+  if (calls != nullptr ? !calls->is_harmony : reasoning == nullptr || !reasoning->is_harmony) return std::nullopt;
+  return parsers::Harmony{.splits_reasoning = reasoning != nullptr, .starts_in_answer = options.continue_final_message};
 }
 
 }  // namespace
@@ -92,19 +118,27 @@ Conversation read_conversation(const ServedModel& model, const Field& body) {
   if (messages.size() == 0) messages.refuse("a conversation needs a message");
   const ChatSettings& settings = model.chat_settings();
   const ChatTemplate chat_template = model.chat_template_for(messages, body["chat_template"]);
-  const Json variables = read_variables(body["chat_template_kwargs"], settings.default_variables());
   ChatOptions options = read_chat_options(body);
+  const std::string_view source = chat_template.source(options);
+  const Json variables = read_variables(body, settings.default_variables(), source);
   options.variables = &variables;
   const bool as_parts = chat_template.wants_content_parts(options);
 
   Json conversation = Json::array();
   for (const Field& message : messages.items()) conversation.push_back(read_message(message, as_parts));
+  Json tools;
+  if (parsers::is_harmony_template(source)) {
+    conversation = harmony_messages(std::move(conversation));
+    if (options.tools != nullptr) options.tools = &(tools = harmony_tools(*options.tools));
+  }
   const std::string text = chat_template.render(conversation, options);
-  const std::string_view source = chat_template.source(options);
+  const parsers::ToolFormat* calls = settings.tool_format(source);
+  const parsers::ReasoningFormat* reasoning = settings.reasoning_format(source);
   // A template writes its own BOS.
   const bool add_special_tokens = body["add_special_tokens"].value_or(false);
-  return {model.tokenizer_for(messages).encode(text, add_special_tokens), settings.tool_format(source),
-          parsers::thinking_after(settings.reasoning_format(source), text, continued_text(messages, options)), text};
+  return {model.tokenizer_for(messages).encode(text, add_special_tokens), calls,
+          parsers::thinking_after(reasoning, text, continued_text(messages, options)),
+          harmony_of(calls, reasoning, options), text};
 }
 
 }  // namespace octavo::server

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "server/field.h"
 #include "server/model.h"
 #include "text/parsers/formats.h"
+#include "text/parsers/harmony.h"
 
 namespace octavo::server {
 
@@ -13,6 +15,7 @@ struct Conversation {
   // How the model will write its reply.
   const parsers::ToolFormat* tool_format = nullptr;  // Null if that is not known.
   parsers::Thinking thinking = parsers::Thinking::kOver;
+  std::optional<parsers::Harmony> harmony;
   std::string text;  // Of the prompt.
 };
 

@@ -56,7 +56,8 @@ ToolUse read_tool_use(const Field& body, const Conversation& conversation, bool 
   const ToolChoice choice = read_tool_choice(body["tool_choice"]);
   const std::vector<Field> tools = body["tools"].items();
   const bool is_parallel = body["parallel_tool_calls"].value_or(true) && !choice.name;
-  ToolUse use{{.thinking = conversation.thinking, .parallel_calls = is_parallel}, {.must_call = choice.must_call}};
+  ToolUse use{{.thinking = conversation.thinking, .parallel_calls = is_parallel, .harmony = conversation.harmony},
+              {.must_call = choice.must_call}};
   const bool has_grammar =
       choice.may_call && (choice.must_call || is_content_constrained || std::ranges::any_of(tools, is_strict));
   for (const Field& tool : tools) {
@@ -78,9 +79,9 @@ ToolUse read_tool_use(const Field& body, const Conversation& conversation, bool 
   return use;
 }
 
-std::vector<TokenId> marker_tokens(const parsers::ReplySyntax& syntax, const Tokenizer& tokenizer) {
+std::vector<TokenId> marker_tokens(std::span<const std::string_view> markers, const Tokenizer& tokenizer) {
   std::vector<TokenId> tokens;
-  for (const std::string_view marker : syntax.markers()) {
+  for (const std::string_view marker : markers) {
     for (const TokenId token : tokenizer.encode(marker, false)) {
       if (tokenizer.token_name(token) == marker) tokens.push_back(token);
     }

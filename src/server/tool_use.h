@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,8 +26,8 @@ void check_function(const Field& function, const Field& schema);
 // too. Throws InvalidArgument.
 ToolUse read_tool_use(const Field& body, const Conversation& conversation, bool is_content_constrained);
 
-// Those of the syntax's markers that are tokens of their own, for SamplingParams::kept_special_tokens.
-std::vector<TokenId> marker_tokens(const parsers::ReplySyntax& syntax, const Tokenizer& tokenizer);
+// Those of the markers that are tokens of their own.
+std::vector<TokenId> marker_tokens(std::span<const std::string_view> markers, const Tokenizer& tokenizer);
 
 // A random id that the format's templates will take back. It has the prefix if they allow one.
 std::string new_call_id(const parsers::ToolFormat& format, std::string_view prefix);

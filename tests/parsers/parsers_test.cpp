@@ -24,6 +24,7 @@ constexpr std::string_view kSchema = R"({
 ReplySyntax syntax_of(std::string_view format, Thinking thinking = Thinking::kOver) {
   ReplySyntax syntax{.thinking = thinking};
   if (!format.empty()) syntax.tool_format = &*std::ranges::find(tool_formats(), format, &ToolFormat::name);
+  if (syntax.tool_format != nullptr && syntax.tool_format->is_harmony) syntax.harmony.emplace();
   const Json schema = parse_json(kSchema);
   syntax.tools.add("add", &schema);
   syntax.tools.add("ping", nullptr);
@@ -219,6 +220,73 @@ TEST(Qwen3Coder, TypesValuesByTheSchema) {
   }
 }
 
+std::string message(std::string_view header, std::string_view body) {
+  return std::string("<|channel|>").append(header).append("<|message|>").append(body);
+}
+
+constexpr const char* kNext = "<|end|><|start|>assistant";
+
+TEST(Harmony, SplitsTheChannels) {
+  ReplySyntax syntax = syntax_of("openai");
+  const std::string reply = message("analysis", " a <é ") + kNext + message("final", "b <| c ");
+  check(syntax, reply + "<|return|>", "~ a <é |b <| c ");
+  EXPECT_EQ(whole(syntax, message("analysis", "a") + kNext + message("analysis", "b") + kNext +
+                              message("commentary", "c") + kNext + message("final <|constrain|>json", "{}")),
+            "~a\nb|c\n{}");
+  syntax.tool_format = nullptr;
+  check(syntax, message("final", "a ") + message("analysis", "b<|en"), "a |~b<|en");
+  syntax.harmony->splits_reasoning = false;
+  EXPECT_EQ(whole(syntax, reply), " a <é \nb <| c ");
+}
+
+TEST(Harmony, ReadsCallsWhereverTheRecipientIs) {
+  const ReplySyntax syntax = syntax_of("openai");
+  check(syntax, message("commentary to=functions.add <|constrain|>json", R"({"a": "<|end|>"}<|call|>)"),
+        R"(@add|={"a": "<|end|>"}|!)");
+  check(syntax, " to=functions.x" + message("commentary json", " {} "), "@x|={}|!");
+  for (const char* header :
+       {"commentary to=functions.add json", "analysis to=add", "commentary to=functions.add<|channel|>commentary"})
+    EXPECT_EQ(whole(syntax, message(header, "{}")), "@add|={}|!") << header;
+  EXPECT_EQ(whole(syntax, message("analysis", "Hm") + kNext + message("commentary", "Sure. ") + kNext +
+                              " to=functions.ping" + message("commentary", "<|call|><|start|>assistant") +
+                              message("commentary to=functions.add", "{}")),
+            "~Hm|Sure.|@ping|={}|@add|={}|!");
+}
+
+TEST(Harmony, KeepsTheTextOfWhatIsNoCall) {
+  ReplySyntax syntax = syntax_of("openai");
+  check(syntax, "today <|", "today <|");
+  check(syntax, message("analysis to=python code", "print(1)"), "~print(1)");
+  check(syntax, message("commentary to=functions.add", "1 + 1"), "1 + 1");
+  check(syntax, message("commentary to=functions.add", R"({"a": 1<|end|>b)"), R"(@add|={"a": 1|b)");
+  check(syntax, "<|channel|>analysis<|end|>a<|start|>assistant<|channel|>fin", "a");
+  syntax.tool_format = nullptr;
+  EXPECT_EQ(whole(syntax, message("commentary to=functions.add", "{}")), "{}");
+}
+
+TEST(Harmony, ContinuesAnAnswerAndLeavesAConstrainedOneAlone) {
+  ReplySyntax syntax = syntax_of("openai");
+  syntax.harmony = {.starts_in_answer = true};
+  check(syntax, " to=a<|return|>", " to=a");
+  syntax.harmony = {.is_answer_verbatim = true};
+  check(syntax, message("analysis", "a<|end|>") + message("final", R"("<|end|>")"), R"(~a|"<|end|>")");
+}
+
+TEST(Harmony, AgreesWithItselfOnScrambledAndLongText) {
+  const auto fragments = std::to_array<std::string_view>(
+      {"<|start|>", "<|channel|>", "<|channel|>analysis<|message|>", "<|channel|>final<|message|>", "<|message|>",
+       "<|end|>", "<|call|>", " to=functions.add", "<|constrain|>", "{", "}", "\"", " ", "<|", "t", "é"});
+  std::mt19937 random(1);
+  for (int i = 0; i < 8000; ++i) {
+    ReplySyntax syntax = syntax_of("openai");
+    if (i % 3 == 0) syntax.tool_format = nullptr;
+    std::string text = i % 2 == 0 ? "to=add<|message|>" : "";
+    for (int left = i % 17; left > 0; --left) text += fragments[random() % fragments.size()];
+    ASSERT_EQ(bytewise(syntax, text), whole(syntax, text)) << text;
+  }
+  EXPECT_EQ(bytewise(syntax_of("openai"), std::string(200'000, ' ') + message(std::string(200'000, '<'), "a")), "a");
+}
+
 TEST(Reasoning, EndsAtTheFirstClosingTag) {
   check(syntax_of("", Thinking::kPossible), "\n<think>\na <é\n</think>\n\nb</think> ", "~\na <é\n|\n\nb</think> ");
   check(syntax_of("", Thinking::kPossible), "<think>a</thi", "~a</thi");
@@ -306,6 +374,7 @@ TEST(ReplyParser, AgreesWithItselfOnScrambledCalls) {
                                                           "é"});
   std::mt19937 random(1);
   for (const ToolFormat& format : tool_formats()) {
+    if (format.is_harmony) continue;
     const ReplySyntax syntax = syntax_of(format.name, Thinking::kPossible);
     for (int i = 0; i < 4000; ++i) {
       std::string text(i % 2 == 0 ? format.marker : "");

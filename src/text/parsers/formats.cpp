@@ -1,6 +1,7 @@
 #include "text/parsers/formats.h"
 
 #include "text/parsers/call_reader.h"
+#include "text/parsers/harmony.h"
 
 namespace octavo::parsers {
 namespace {
@@ -18,6 +19,7 @@ constexpr auto kToolFormats = std::to_array<ToolFormat>({
      .tags = {"[CALL_ID]", "[ARGS]"},
      .has_short_ids = true,
      .spelling = {"[", ", ", "]"}},
+    {.name = "openai", .is_harmony = true},
     {.name = "pythonic",
      .read = read_pythonic,
      .marker = "<|python_start|>",
@@ -38,6 +40,7 @@ constexpr ToolFormat kBareList = {.read = read_mistral, .bare_start = "[", .spel
 
 constexpr auto kReasoningFormats = std::to_array<ReasoningFormat>({
     {.name = "deepseek_r1", .always_thinks = true},
+    {.name = "openai_gptoss", .is_harmony = true},
     {.name = "qwen3"},
 });
 
@@ -56,7 +59,12 @@ std::span<const ToolFormat> tool_formats() { return kToolFormats; }
 
 std::span<const ReasoningFormat> reasoning_formats() { return kReasoningFormats; }
 
+bool is_harmony_template(std::string_view source) {
+  return has(source, Harmony::kChannel) && has(source, Harmony::kMessage);
+}
+
 const ToolFormat* detect_tool_format(std::string_view source) {
+  if (is_harmony_template(source)) return named(kToolFormats, "openai");
   if (has(source, "[TOOL_CALLS]")) return named(kToolFormats, "mistral");
   if (has(source, "<tool_call>")) {
     if (has(source, "<function=") && has(source, "<parameter=")) return named(kToolFormats, "qwen3_coder");
@@ -71,6 +79,7 @@ const ToolFormat* detect_tool_format(std::string_view source) {
 }
 
 const ReasoningFormat* detect_reasoning_format(std::string_view source) {
+  if (is_harmony_template(source)) return named(kReasoningFormats, "openai_gptoss");
   if (!has(source, kThinkClose)) return nullptr;
   // DeepSeek's later models have a switch, and may answer without thinking.
   const bool is_r1 = has(source, "<｜Assistant｜>") && !has(source, "thinking");
@@ -84,7 +93,7 @@ const ToolFormat* enforced_format(const ToolFormat* native) {
 }
 
 Thinking thinking_after(const ReasoningFormat* format, std::string_view prompt, std::string_view continued) {
-  if (format == nullptr) return Thinking::kOver;
+  if (format == nullptr || format->is_harmony) return Thinking::kOver;
   if (!trim_end(continued).empty()) {
     const size_t open = continued.rfind(kThinkOpen);
     return open != std::string_view::npos && !has(continued.substr(open), kThinkClose) ? Thinking::kOpen

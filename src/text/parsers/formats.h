@@ -32,11 +32,13 @@ struct ToolFormat {
   bool bare_after_content = false;
   bool has_short_ids = false;  // Its templates insist on ids of nine letters and digits.
   JsonSpelling spelling = {};  // For a format that enforced_format gives.
+  bool is_harmony = false;     // Then harmony.h reads whole replies, and the rest is unset.
 };
 
 struct ReasoningFormat {
   std::string_view name;
   bool always_thinks = false;  // Even if nobody wrote the opening tag.
+  bool is_harmony = false;
 };
 
 inline constexpr std::string_view kThinkOpen = "<think>";
@@ -44,6 +46,8 @@ inline constexpr std::string_view kThinkClose = "</think>";
 
 std::span<const ToolFormat> tool_formats();
 std::span<const ReasoningFormat> reasoning_formats();
+
+bool is_harmony_template(std::string_view source);
 
 // The format that a chat template's source shows, or null.
 const ToolFormat* detect_tool_format(std::string_view source);

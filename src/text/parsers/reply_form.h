@@ -18,7 +18,7 @@ struct Function {
 
 struct ReplyLimits {
   std::optional<grammar::Form> content;  // Unset if any will do.
-  std::vector<Function> functions;       // Those that may be called, in a format that has a JsonSpelling.
+  std::vector<Function> functions;       // Those that may be called, in Harmony or a format with a JsonSpelling.
   bool must_call = false;
 };
 

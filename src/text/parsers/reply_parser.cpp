@@ -3,11 +3,18 @@
 namespace octavo::parsers {
 
 std::vector<std::string_view> ReplySyntax::markers() const {
+  if (harmony) return {Harmony::kMarkers.begin(), Harmony::kMarkers.end()};
   std::vector<std::string_view> markers;
   if (tool_format != nullptr) markers = {tool_format->marker, tool_format->tags[0], tool_format->tags[1]};
   if (thinking != Thinking::kOver) markers.insert(markers.end(), {kThinkOpen, kThinkClose});
   std::erase(markers, "");
   return markers;
+}
+
+ReplyParser::ReplyParser(const ReplySyntax& syntax)
+    : syntax_(syntax), thinking_(syntax.thinking), out_(syntax.parallel_calls) {
+  if (syntax.harmony)
+    harmony_.emplace(*syntax.harmony, syntax.tool_format != nullptr ? &syntax.tools : nullptr, in_, out_);
 }
 
 std::vector<Segment> ReplyParser::push(std::string_view text, bool is_last) {
@@ -21,6 +28,7 @@ std::vector<Segment> ReplyParser::push(std::string_view text, bool is_last) {
 }
 
 bool ReplyParser::step() {
+  if (harmony_) return harmony_->step();
   if (thinking_ == Thinking::kOver) return calls_ ? read_calls() : read_content();
   return thinking_ == Thinking::kOpen ? read_reasoning() : read_opening();
 }
@@ -78,6 +86,7 @@ bool ReplyParser::read_calls() {
 
 // What is left unread is the start of some marker.
 void ReplyParser::finish() {
+  if (harmony_) return harmony_->finish();
   const bool is_tail_of_call = calls_ && out_.follows_call() && std::ranges::all_of(in_.held(), is_space);
   if (is_tail_of_call) return;
   const bool is_reasoning = thinking_ == Thinking::kOpen || thinking_ == Thinking::kImplied;

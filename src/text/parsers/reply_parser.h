@@ -3,11 +3,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "text/parsers/call_reader.h"
 #include "text/parsers/formats.h"
+#include "text/parsers/harmony.h"
 
 namespace octavo::parsers {
 
@@ -17,6 +19,7 @@ struct ReplySyntax {
   const ToolFormat* tool_format = nullptr;  // Null if there are no calls to look for.
   Tools tools;
   bool parallel_calls = true;
+  std::optional<Harmony> harmony;  // If set, it is the form of both reasoning and calls.
 
   // What the parser must see, even if these are special tokens.
   std::vector<std::string_view> markers() const;
@@ -27,8 +30,7 @@ struct ReplySyntax {
 class ReplyParser {
  public:
   // `syntax` must outlive this.
-  explicit ReplyParser(const ReplySyntax& syntax)
-      : syntax_(syntax), thinking_(syntax.thinking), out_(syntax.parallel_calls) {}
+  explicit ReplyParser(const ReplySyntax& syntax);
   ReplyParser(const ReplyParser&) = delete;
   ReplyParser& operator=(const ReplyParser&) = delete;
 
@@ -53,6 +55,7 @@ class ReplyParser {
   Scanner in_;
   SegmentWriter out_;
   std::unique_ptr<CallReader> calls_;  // While in a run of them.
+  std::optional<HarmonyReader> harmony_;
 };
 
 }  // namespace octavo::parsers
