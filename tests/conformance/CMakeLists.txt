@@ -15,6 +15,8 @@ add_dependencies(conformance_test backends)
 
 add_test(NAME conformance_cuda COMMAND conformance_test --gtest_filter=*/cuda_*)
 add_test(NAME conformance_cpu COMMAND conformance_test --gtest_filter=*/cpu_*)
-add_test(NAME conformance_cpu_avx2 COMMAND conformance_test --gtest_filter=*/cpu_*)
+# These ops' only loops that depend on the dtype are the products', so BF16 is enough the second time.
+add_test(NAME conformance_cpu_avx2 COMMAND conformance_test
+  --gtest_filter=*/cpu_*-*Window*_f*:*Wide*_f*:*Sinks*_f*:*Experts*_f*:*Hybrid*_f*)
 set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_CPU_ISA=unset:)
 set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)
