@@ -150,11 +150,12 @@ bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const Oct
                      .weight = weights_[op.weight],
                      .bias = weights_[op.bias],
                      .out = address(op.out)};
-  const bool fused = sole_reader != nullptr && sole_reader->kind == OCTAVO_OP_ACTIVATION &&
-                     sole_reader->activation.gated && sole_reader->activation.kind == OCTAVO_SILU &&
-                     Linears::fuses_gate(gpu, product);
+  const bool fused =
+      sole_reader != nullptr && sole_reader->kind == OCTAVO_OP_ACTIVATION && sole_reader->activation.gated &&
+      (sole_reader->activation.kind == OCTAVO_SILU || sole_reader->activation.kind == OCTAVO_GELU_TANH) &&
+      Linears::fuses_gate(gpu, product);
   if (fused) {
-    product.epilogue = Epilogue::kSiluGate;
+    product.epilogue = sole_reader->activation.kind == OCTAVO_SILU ? Epilogue::kSiluGate : Epilogue::kGeluGate;
     product.out = address(sole_reader->activation.out);
   }
   products_.push_back(product);

@@ -247,10 +247,10 @@ TEST_P(Conformance, AttentionInSeveralGroupsAndLayers) {
 TEST_P(Conformance, FusedFeedForward) {
   Program program = new_program();
   for (const OctavoActivationKind kind : kActivations) {
-    const bool gated = kind == OCTAVO_SILU || kind == OCTAVO_GELU;
+    const bool gated = kind != OCTAVO_RELU;
     const bool bias = kind == OCTAVO_GELU || kind == OCTAVO_RELU;
     const OctavoNormKind norm = bias ? OCTAVO_NORM_LAYER : OCTAVO_NORM_RMS;
-    const int width = kind == OCTAVO_SILU ? 128 : 72;
+    const int width = bias ? 72 : 128;
     const int residual = program.embed(width);
     const Normed first = program.norm(program.embed(width), residual, norm, bias);
     const int hidden = program.activation(program.linear(first.out, 2 * width * (gated ? 2 : 1), bias), kind, gated);

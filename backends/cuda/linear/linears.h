@@ -14,7 +14,7 @@ namespace octavo::cuda {
 // the gate, and spare the start the best part of a second. Elsewhere it is cuBLASLt's, where that gives our bits.
 class Linears {
  public:
-  // Whether `multiply` would take it with Epilogue::kSiluGate.
+  // Whether `multiply` would take it with a gate as its epilogue.
   static bool fuses_gate(const Gpu& gpu, Product product);
 
   // Takes the program's products at their most rows, with the weights in place. Overwrites their inputs and outputs.

@@ -15,6 +15,7 @@ enum class Epilogue {
   kElement,  // Rounds to the dtype.
   kF32,
   kSiluGate,  // Rounds, and then does what a gated SiLU op would: `out` has half the columns.
+  kGeluGate,  // The same with OCTAVO_GELU_TANH.
 };
 
 inline constexpr int kReadableRows = 256;
@@ -31,7 +32,8 @@ struct Product {
   const void* bias;  // May be null.
   void* out;
 
-  constexpr int out_columns() const { return epilogue == Epilogue::kSiluGate ? columns / 2 : columns; }
+  constexpr bool gated() const { return epilogue == Epilogue::kSiluGate || epilogue == Epilogue::kGeluGate; }
+  constexpr int out_columns() const { return gated() ? columns / 2 : columns; }
 };
 
 // Any GPU and shape, but no gate.

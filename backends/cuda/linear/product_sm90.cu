@@ -114,7 +114,7 @@ template <typename Shape, typename Visit>
 __device__ void for_each_tile(const Work& work, const Visit& visit) {
   const int pair_bit = work.cluster - 1;
   const int band = kBandRows / Shape::kRows >> pair_bit;
-  const int out_columns = work.product.epilogue == Epilogue::kSiluGate ? Shape::kColumns / 2 : Shape::kColumns;
+  const int out_columns = work.product.gated() ? Shape::kColumns / 2 : Shape::kColumns;
   for (int tile = blockIdx.x >> pair_bit; tile < work.row_tiles * work.column_tiles; tile += gridDim.x >> pair_bit) {
     int down = 0, across = tile;
     if (work.row_tiles > 1) {
@@ -155,7 +155,7 @@ template <typename Shape>
 __device__ void stream_weight(const Work& work, Ring ring) {
   const Eviction eviction = work.row_tiles == 1 ? Eviction::kFirst : Eviction::kNormal;
   const int rank = cluster_rank(work);
-  const int part = work.product.epilogue == Epilogue::kSiluGate ? rank : 0;
+  const int part = work.product.gated() ? rank : 0;
   fill_stages<Shape>(work, ring, Shape::kSlices * Shape::kWeightSliceBytes, [&](int, int column, int slice) {
     const uint32_t target = ring.data(work) + Shape::kSlices * work.in_slice_bytes;
     if (Shape::kSlices == 1 && work.cluster == 2) {
@@ -211,7 +211,7 @@ __device__ void accumulate(const Work& work, Ring& ring, int group, float (&sum)
 
 template <typename T, int Sums>
 __device__ void add_bias(const Product& product, int column, float (&sum)[Sums]) {
-  const int half_gap = product.epilogue == Epilogue::kSiluGate ? product.columns / 2 : Sums;
+  const int half_gap = product.gated() ? product.columns / 2 : Sums;
   const T* bias = static_cast<const T*>(product.bias);
 #pragma unroll
   for (int i = 0; i < Sums; i += 4) {
@@ -288,14 +288,14 @@ __device__ void store_tile(const Product& product, int top, int column, float (&
     if (top + 8 * half >= product.rows) break;
     const int row = top + 8 * half + threadIdx.x % kWarpSize / 4;
     const auto plain = [&](int i) { return sum[i + 2 * half]; };
-    const auto gated = [&](int i) {
-      const float2 pair = unpack<T>(pack<T>(plain(i), plain(i + Sums / 2)));
-      return activate<OCTAVO_SILU>(pair.x) * pair.y;
-    };
+    const auto pair = [&](int i) { return unpack<T>(pack<T>(plain(i), plain(i + Sums / 2))); };
+    const auto silu = [&](int i) { return activate<OCTAVO_SILU>(pair(i).x) * pair(i).y; };
+    const auto gelu = [&](int i) { return activate<OCTAVO_GELU_TANH>(pair(i).x) * pair(i).y; };
     switch (product.epilogue) {
       case Epilogue::kElement: store_elements<T, Sums / 4>(product, row, column, plain); break;
       case Epilogue::kF32: store_floats<Sums / 4>(product, row, column, plain); break;
-      case Epilogue::kSiluGate: store_elements<T, Sums / 8>(product, row, column, gated); break;
+      case Epilogue::kSiluGate: store_elements<T, Sums / 8>(product, row, column, silu); break;
+      case Epilogue::kGeluGate: store_elements<T, Sums / 8>(product, row, column, gelu); break;
     }
   }
 }
@@ -335,7 +335,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kRows == kGroupRows ? 
 template <typename T, typename Shape>
 void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& plan) {
   const int cluster = plan.paired ? 2 : 1;
-  const int parts = product.epilogue == Epilogue::kSiluGate ? 2 : 1;
+  const int parts = product.gated() ? 2 : 1;
   const int weight_box_rows = Shape::kColumns / std::max(parts, cluster);
   // The copy engine reads rows that are there much faster than it makes up zeros for rows that are not.
   const int in_box_rows = std::min(Shape::kRows, round_up(product.rows, 8));
