@@ -64,7 +64,9 @@ __global__ void __launch_bounds__(kMaxDim / kWarpColumns * kWarpSize, 2)
 #pragma unroll
   for (int i = 0; i < kStrips; ++i) {
     float2& values = reinterpret_cast<float2*>(exchange.values + column_of(i))[Strip::pair()];
-    const float2 results = Strip::sum_parts(strips[i].advance(exchange.token, values, exchange.gates));
+    const auto& [query, key] = exchange.token;
+    strips[i].update(key, Strip::sum_parts(strips[i].project(key)), values, exchange.gates);
+    const float2 results = Strip::sum_parts(strips[i].project(query));
     __syncwarp();
     if (Strip::lane() < Strip::kPairs) values = results;
     strips[i].store(stored[i], problem.key_dim);

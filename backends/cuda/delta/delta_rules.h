@@ -32,6 +32,7 @@ class DeltaRules {
   DeviceBuffer<std::byte> scratch_;
   CacheLayout cache_;
   unsigned state_units_ = 0;
+  // Of the step's spans that have several tokens.
   int long_spans_ = 0;
   int long_span_rows_ = 0;
 };

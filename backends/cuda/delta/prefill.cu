@@ -66,8 +66,8 @@ __global__ void __launch_bounds__(kTeamThreads) finish_kernel(const __grid_const
 constexpr int kWarps = kDimUnit / Strip::kColumns;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileTokens = 16;
-// Tokens in one stretch of straight code, in which the products of each fill the waits of its neighbours.
-constexpr int kRunTokens = 4;
+// Tokens in one stretch of straight code. Twice as many overflow the instruction cache.
+constexpr int kRunTokens = 8;
 
 struct Tile {
   QueryAndKey tokens[kTileTokens];
@@ -147,15 +147,20 @@ class Scan {
     commit_copies();
   }
 
-  // The stores come last, since no load from shared memory would be moved ahead of them.
+  // A token's q S is written where it fills the wait for the next one's k S. The stores come last, since no load from
+  // shared memory would be moved ahead of them.
   template <int Count>
   __device__ void advance(const Tile& tile, int first) {
+    const QueryAndKey* const tokens = tile.tokens + first;
     float2 parts[Count];
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
+      const float2 recalled = Strip::sum_parts(strip_.project(tokens[i].key));
+      if (i > 0) parts[i - 1] = strip_.project(tokens[i - 1].query);
       const float2 values = tile.values[first + i][warp() * Strip::kPairs + Strip::pair()];
-      parts[i] = strip_.advance(tile.tokens[first + i], values, tile.gates[first + i]);
+      strip_.update(tokens[i].key, recalled, values, tile.gates[first + i]);
     }
+    parts[Count - 1] = strip_.project(tokens[Count - 1].query);
 #pragma unroll
     for (int i = 0; i < Count; ++i) memory_.parts[warp()][first + i][Strip::lane()] = parts[i];
   }

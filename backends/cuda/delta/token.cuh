@@ -258,25 +258,25 @@ class Strip {
     }
   }
 
-  // Takes in a token, and returns this lane's part of q S.
-  __device__ float2 advance(const QueryAndKey& token, float2 values, Gates gates) {
-    float4 keys[kChunks];
-    float2 recalled = {};
+  // This lane's part of x S, for a query or a key.
+  __device__ float2 project(const float* x) const {
+    float2 sum = {};
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      keys[i] = own_elements(token.key, i);
-      recalled = {dot(keys[i], cells_[i][0], recalled.x), dot(keys[i], cells_[i][1], recalled.y)};
+      const float4 elements = own_elements(x, i);
+      sum = {dot(elements, cells_[i][0], sum.x), dot(elements, cells_[i][1], sum.y)};
     }
-    recalled = sum_parts(recalled);
-    float2 result = {};
+    return sum;
+  }
+
+  // Takes in a token, given k S.
+  __device__ void update(const float* key, float2 recalled, float2 values, Gates gates) {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      update(cells_[i][0], gates.decay, keys[i], fmaf(-gates.erasure, recalled.x, values.x));
-      update(cells_[i][1], gates.decay, keys[i], fmaf(-gates.erasure, recalled.y, values.y));
-      const float4 queries = own_elements(token.query, i);
-      result = {dot(queries, cells_[i][0], result.x), dot(queries, cells_[i][1], result.y)};
+      const float4 keys = own_elements(key, i);
+      update(cells_[i][0], gates.decay, keys, fmaf(-gates.erasure, recalled.x, values.x));
+      update(cells_[i][1], gates.decay, keys, fmaf(-gates.erasure, recalled.y, values.y));
     }
-    return result;
   }
 
   // Both add a pair's parts in the same tree: from the lanes' registers, or from where they have stored them.
