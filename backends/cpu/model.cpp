@@ -25,6 +25,12 @@ class DefaultRounding {
   std::fenv_t saved_;
 };
 
+// Comes first, since all else takes the program's shapes on trust.
+OctavoLimits supported_limits(const OctavoProgram& program) {
+  require_support(program);
+  return program.limits;
+}
+
 int vocabulary_of(const OctavoProgram& program) {
   return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
 }
@@ -42,7 +48,7 @@ size_t top_logprobs_bytes(const OctavoLimits& limits) {
 
 Model::Model(Device& device, const OctavoProgram& program)
     : device_(device),
-      limits_(supported(program).limits),
+      limits_(supported_limits(program)),
       logits_(program.logits),
       vocabulary_(vocabulary_of(program)),
       pages_(page_bytes(program)),
@@ -55,7 +61,7 @@ Model::Model(Device& device, const OctavoProgram& program)
 }
 
 OctavoFootprint Model::measure(Device& device, const OctavoProgram& program) {
-  const OctavoLimits& limits = supported(program).limits;
+  const OctavoLimits limits = supported_limits(program);
   const int threads = device.pool().size();
   return {
       .size = sizeof(OctavoFootprint),

@@ -80,14 +80,13 @@ std::vector<MatrixUse> matrix_uses(const OctavoProgram& program) {
   return uses;
 }
 
-const OctavoProgram& supported(const OctavoProgram& program) {
+void require_support(const OctavoProgram& program) {
   check_cache(program);
   for (const OctavoOp* op : ops_of(program)) check_op(*op);
   for (const OctavoValue& value : std::span(program.values, program.value_count)) {
     if (value.dtype != OCTAVO_F32) refuse("needs all values in F32");
   }
   check_weights(program);
-  return program;
 }
 
 }  // namespace octavo::cpu

@@ -22,7 +22,7 @@ struct MatrixUse {
 // In the order of the ops.
 std::vector<MatrixUse> matrix_uses(const OctavoProgram& program);
 
-// Returns the program, or throws a failure that names what the back end lacks.
-const OctavoProgram& supported(const OctavoProgram& program);
+// Throws a failure that names what the back end lacks.
+void require_support(const OctavoProgram& program);
 
 }  // namespace octavo::cpu
