@@ -97,16 +97,13 @@ Value Experts::operator()(Builder& builder, Value in, const Layer& layer) const 
 
 Experts read_experts(const Config& config, std::string_view count_key, std::string_view inner_key) {
   const int count = config.size(count_key);
+  const int inner = config.size(inner_key);
   const int chosen = config.size("num_experts_per_tok");
   if (chosen > count) config.refuse("num_experts_per_tok", format("there are only {} experts", count));
   if (read_activation(config, "hidden_act", "silu") != OCTAVO_SILU) {
     config.refuse("hidden_act", "experts support only silu");
   }
-  return {{.router = "mlp.gate",
-           .module = "mlp.experts",
-           .count = count,
-           .chosen = chosen,
-           .inner = config.size(inner_key)}};
+  return {{.router = "mlp.gate", .module = "mlp.experts", .count = count, .chosen = chosen, .inner = inner}};
 }
 
 LayerTypes read_qwen_layer_types(const Config& config) {

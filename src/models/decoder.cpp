@@ -81,14 +81,13 @@ Decoder read_decoder(const Config& config, LayerTypes layers, const RopeConfig& 
   const int hidden = config.size("hidden_size", 4096);
   const bool slides = std::ranges::find(layers, LayerType::kSliding) != layers.end();
   if (slides && !config.has("sliding_window")) config.refuse("sliding_window", "the sliding layers need one");
-  Decoder decoder = {
-      .layers = std::move(layers),
-      .vocabulary = {"model.embed_tokens", "lm_head", config.size("vocab_size", 32000), hidden,
-                     config.get("tie_word_embeddings", false)},
-      .norm = {OCTAVO_NORM_RMS, static_cast<float>(config.get("rms_norm_eps", 1e-6))},
-      .attention = read_grouped_heads(config, hidden),
-      .window = slides ? config.size("sliding_window") : 0,
-  };
+  // Field by field: if a later initialiser throws, g++ 12 destroys a nested aggregate twice.
+  Decoder decoder = {.layers = std::move(layers)};
+  decoder.vocabulary = {"model.embed_tokens", "lm_head", config.size("vocab_size", 32000), hidden,
+                        config.get("tie_word_embeddings", false)};
+  decoder.norm = {OCTAVO_NORM_RMS, static_cast<float>(config.get("rms_norm_eps", 1e-6))};
+  decoder.attention = read_grouped_heads(config, hidden);
+  decoder.window = slides ? config.size("sliding_window") : 0;
   const Context context = context_of(rope);
   decoder.context = builder.choose_context(context.usual, context.most, decoder.window);
   decoder.attention.rope = make_rope(rope, decoder.attention.head_dim, decoder.context);

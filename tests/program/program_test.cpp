@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "models/families.h"
@@ -273,6 +274,32 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
   };
   for (const auto& entry : cases) EXPECT_TRUE(throws<LoadError>([&] { build(entry.first); }, entry.second));
   EXPECT_NO_THROW(build(R"("model_type": "qwen2", "use_sliding_window": false, "sliding_window": 16)"));
+}
+
+TEST(Families, BuildOrRefuseWhateverAFieldHolds) {
+  const std::string keys =
+      "vocab_size hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim rms_norm_eps "
+      "max_position_embeddings original_max_position_embeddings tie_word_embeddings attention_bias hidden_act "
+      "sliding_window sliding_window_pattern max_window_layers layer_types rope_theta rope_local_base_freq "
+      "rope_scaling "
+      "partial_rotary_factor query_pre_attn_scalar final_logit_softcapping num_experts num_experts_per_tok "
+      "moe_intermediate_size shared_expert_intermediate_size decoder_sparse_step swiglu_limit full_attention_interval "
+      "linear_num_key_heads linear_num_value_heads linear_key_head_dim linear_value_head_dim linear_conv_kernel_dim";
+  for (const char* family : {"phi3", "gemma3_text", "gpt_oss", "qwen3", "qwen3_moe", "qwen3_5_moe_text"}) {
+    std::istringstream words(keys);
+    for (std::string key; words >> key;) {
+      for (const char* value : {"null", "\"x\"", "0", "-1", "2147483647"}) {
+        const std::string fields =
+            format(R"("model_type": "{}", "num_hidden_layers": 6, "{}": {})", family, key, value);
+        try {
+          const Program program = build(fields);
+          for (const OctavoValue& built : program.values) ASSERT_GT(built.width, 0) << fields;
+        } catch (const LoadError& error) {
+          EXPECT_TRUE(std::string_view(error.what()).starts_with("config.json")) << error.what();
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
