@@ -48,7 +48,7 @@ def table_of(result):
 
 def error_of(result):
     assert result.returncode != 0
-    return result.stderr.splitlines()[-1].partition("ERROR")[2].strip()
+    return re.sub(r"^ERROR +[-\d]+ [:\d]+ ", "", result.stderr.splitlines()[-1])
 
 
 @pytest.fixture
