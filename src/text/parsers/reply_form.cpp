@@ -80,7 +80,7 @@ Form harmony_call(const std::vector<Function>& functions) {
 }
 
 Form harmony_form(const Harmony& harmony, const ReplyLimits& limits) {
-  const Form content = limits.content.value_or(harmony_text());
+  Form content = limits.content.value_or(harmony_text());
   if (content.is_structural_tag && limits.functions.empty()) return content;  // It spells out the headers too.
   if (harmony.starts_in_answer) {
     return limits.must_call ? sequence({next_harmony_message(), harmony_call(limits.functions)}) : content;
