@@ -44,8 +44,9 @@ TEST_P(Conformance, DeltaRuleInSeveralLayersAndPagesOfAnySize) {
 }
 
 TEST_P(Conformance, DeltaRuleOfUnusualShapesIsRightOrRefused) {
-  for (const DeltaShape& shape : {DeltaShape{.value_dim = 128}, DeltaShape{.key_dim = 128}, DeltaShape{.taps = 2},
-                                  DeltaShape{.key_dim = 16, .value_dim = 32}}) {
+  for (const DeltaShape& shape :
+       {DeltaShape{.value_dim = 128}, DeltaShape{.key_dim = 128}, DeltaShape{.taps = 2},
+        DeltaShape{.key_dim = 32, .value_dim = 32}, DeltaShape{.key_dim = 16, .value_dim = 32}}) {
     const Program program = finished(with_deltas(new_program(), {shape}));
     std::vector<const OctavoOp*> ops;
     const OctavoProgram view = program.view(ops);

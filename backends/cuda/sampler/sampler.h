@@ -20,7 +20,7 @@ class Sampler {
 
   void admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions);
   // `slots` has each row's. `answers` and `top` are pinned, and filled when the queue gets there.
-  void sample(const Queue& queue, Staging& staging, const OctavoQueries& queries, std::span<const int32_t> slots,
+  void sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const int32_t> slots,
               OctavoAnswer* answers, OctavoLogprob* top) const;
 
  private:
