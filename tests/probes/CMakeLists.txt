@@ -12,3 +12,7 @@ target_compile_options(grammar_probe PRIVATE -O1)
 
 add_executable(checkpoint_probe checkpoint_probe.cpp)
 target_link_libraries(checkpoint_probe PRIVATE octavo_checkpoint_hub)
+
+add_executable(program_probe program_probe.cpp)
+target_link_libraries(program_probe PRIVATE octavo_models)
+target_compile_options(program_probe PRIVATE -O0)

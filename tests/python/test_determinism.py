@@ -2,11 +2,14 @@
 
 import json
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from devices import require, serve_ids
+from devices import DEVICES, require, serve_ids
+from test_plan import error_of, run
+from tiny_models import VOCABULARY, save_variant
 
 SMALL_LLAMA = {
     "model_type": "llama",
@@ -35,6 +38,10 @@ CONFIGS = {
 # With the length of the long prompt.
 CASES = [("cpu", "llama", 700), ("cpu", "gpt2", 300)]
 CASES += [("cuda", "llama", 3000), ("cuda", "qwen3", 3000), ("cuda", "gpt2", 3000), ("cuda", "llama-8b-width", 9000)]
+# Tiny checkpoints, since made-up weights have no sinks or biases. These two have every kind of layer between them.
+CASES += [("cpu", "gpt-oss-mxfp4", 300), ("cpu", "qwen3.5-moe-multimodal", 300)]
+OTHER_FAMILIES = ["mistral", "phi3", "gemma2", "gemma3", "mixtral", "qwen3-moe", "gpt-oss", "qwen3.5"]
+CASES += [("cuda", name, 3000) for name in ["gpt-oss-mxfp4", "qwen3.5-moe-multimodal", "gemma2"]]
 SAMPLING = [
     {"temperature": 0},
     {"temperature": 0.8, "seed": 0},
@@ -51,7 +58,7 @@ SAMPLING = [
 
 
 def make_request(length, sampling, seed, max_tokens=40):
-    prompt = random.Random(seed).choices(range(2000), k=length)
+    prompt = random.Random(seed).choices(range(VOCABULARY - 1), k=length)
     return {
         "prompt": prompt,
         "max_tokens": max_tokens,
@@ -72,28 +79,73 @@ def answer_together(server, requests):
         return list(pool.map(lambda request: answer(server, request), requests))
 
 
+def check_preemption(model, server, index):
+    """Copies of a short prompt outgrow the cache together, so the last of them must be preempted."""
+    request, (tokens, logprobs, _) = model.requests[index], model.alone[index]
+    before = server.metrics()["vllm:num_preemptions_total"]
+    choices = server.post("/v1/completions", {**request, "prompt": [request["prompt"]] * model.crowd})["choices"]
+    assert server.metrics()["vllm:num_preemptions_total"] > before
+    assert all((c["token_ids"], c["logprobs"]["token_logprobs"]) == (tokens, logprobs) for c in choices)
+
+
+def check_scoring(model, server):
+    for request, (tokens, logprobs, top) in zip(model.requests, model.alone, strict=True):
+        scoring = {"prompt": request["prompt"] + tokens, "echo": True, "max_tokens": 0, "logprobs": 3}
+        scored = server.post("/v1/completions", scoring)["choices"][0]["logprobs"]
+        assert scored["token_logprobs"][-len(tokens) :] == logprobs
+        assert scored["top_logprobs"][-len(tokens) :] == top
+
+
 class Deployment:
     """One model on one device, with what some requests give alone on a cold server."""
 
-    def __init__(self, folder, device, long):
-        self.folder, self.device, self.long = folder, device, long
+    def __init__(self, folder, device, name, long):
+        require(device)
+        self.folder, self.device = folder, device
+        self.crowd = (long + 300) // 32
+        self.flags = ["--max-model-len", long + 300]
+        if name in CONFIGS:
+            (folder / "config.json").write_text(json.dumps(CONFIGS[name]))
+            self.flags += ["--load-format", "dummy"]
+        else:
+            save_variant(name, folder)
+            longer = {"max_position_embeddings": 4096}
+            self.flags += ["--hf-overrides", json.dumps({"text_config": longer} if "multimodal" in name else longer)]
         shapes = [(length, sampling) for length in (5, 200, long) for sampling in SAMPLING]
         self.requests = [make_request(*shape, seed) for seed, shape in enumerate(shapes)]
         with self.serve("--no-enable-prefix-caching") as server:
             self.alone = [answer(server, request) for request in self.requests]
 
     def serve(self, *flags, env=None):
-        context = ["--max-model-len", self.long + 300]
-        return serve_ids(self.folder, self.device, "--load-format", "dummy", *context, *flags, env=env)
+        return serve_ids(self.folder, self.device, *self.flags, *flags, env=env)
+
+    def tight_cache(self, *flags):
+        """In pages: the fewest that hold the context."""
+        plan = run("plan", self.folder, "--device", self.device, *self.flags, *flags, "--num-gpu-blocks-override", 1)
+        pages = int(re.search(r"raise --num-gpu-blocks-override to (\d+)", error_of(plan))[1])
+        # States do not grow, so a dozen sequences must run before they outgrow what is too little for one more.
+        return max(pages, 240) if "of state" in plan.stdout else pages
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1]}")
 def model(request, tmp_path_factory):
-    device, name, long = request.param
-    require(device)
-    folder = tmp_path_factory.mktemp(name)
-    (folder / "config.json").write_text(json.dumps(CONFIGS[name]))
-    return Deployment(folder, device, long)
+    return Deployment(tmp_path_factory.mktemp("model"), *request.param)
+
+
+@pytest.mark.parametrize("name", OTHER_FAMILIES)
+@pytest.mark.parametrize("device", DEVICES)
+def test_everything_at_once(tmp_path, device, name):
+    """For families made of the same ops as those that take each test below."""
+    model = Deployment(tmp_path, device, name, 300 if device == "cpu" else 3000)
+    flags = ["--block-size", 16, "--max-num-batched-tokens", 37]
+    with model.serve(*flags, env={"OCTAVO_NUM_THREADS": "3"}) as server:
+        for _ in range(2):
+            assert answer_together(server, model.requests) == model.alone
+        assert server.metrics()["vllm:prefix_cache_hits_total"] > 0
+        check_scoring(model, server)
+    flags += ["--no-enable-prefix-caching"]
+    with model.serve(*flags, "--num-gpu-blocks-override", model.tight_cache(*flags)) as server:
+        check_preemption(model, server, 0)
 
 
 def test_among_63_others(model):
@@ -132,16 +184,10 @@ def test_cached(model):
 
 @pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
 def test_after_preemption(model, caching):
-    """Copies of a short prompt outgrow the cache together, so the last of them must be preempted."""
-    pages = (model.long + 300) // 16 + 1
-    with model.serve("--block-size", 16, "--num-gpu-blocks-override", pages, caching) as server:
-        for request, (tokens, logprobs, _) in zip(model.requests[:3], model.alone, strict=False):
-            before = server.metrics()["vllm:num_preemptions_total"]
-            choices = server.post("/v1/completions", {**request, "prompt": [request["prompt"]] * (pages // 2)})[
-                "choices"
-            ]
-            assert server.metrics()["vllm:num_preemptions_total"] > before
-            assert all((c["token_ids"], c["logprobs"]["token_logprobs"]) == (tokens, logprobs) for c in choices)
+    flags = ["--block-size", 16, caching]
+    with model.serve(*flags, "--num-gpu-blocks-override", model.tight_cache(*flags)) as server:
+        for index in range(len(SAMPLING)):
+            check_preemption(model, server, index)
         assert answer_together(server, model.requests) == model.alone
         server.wait_until_idle()
 
@@ -156,15 +202,11 @@ def test_any_thread_count(model, threads):
 
 def test_scoring_gives_the_logprobs_of_generating(model):
     with model.serve() as server:
-        for request, (tokens, logprobs, top) in zip(model.requests, model.alone, strict=True):
-            scoring = {"prompt": request["prompt"] + tokens, "echo": True, "max_tokens": 0, "logprobs": 3}
-            scored = server.post("/v1/completions", scoring)["choices"][0]["logprobs"]
-            assert scored["token_logprobs"][-len(tokens) :] == logprobs
-            assert scored["top_logprobs"][-len(tokens) :] == top
+        check_scoring(model, server)
 
 
 def test_the_answers_depend_on_the_prompt(model):
     """Or the equalities above would show nothing."""
     request = model.requests[-3]
     with model.serve() as server:
-        assert answer(server, {**request, "prompt": [2001, *request["prompt"][1:]]})[1] != model.alone[-3][1]
+        assert answer(server, {**request, "prompt": [VOCABULARY - 1, *request["prompt"][1:]]})[1] != model.alone[-3][1]

@@ -15,6 +15,13 @@ LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]%s[\p{Ll}\p{Lm}\p{Lo}\p{M}]%s(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_WORDS = CASED % ("*", "+") + "|" + CASED % ("+", "*")
+O200K_WORDS += r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+QWEN3_5_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 WORDS = (
     "the quick brown Fox JUMPS it's I'LL 've a b ab aaa 1 23 4567 3.14 ! ?! ... - _ <0x41> <s> </s> <mask> "
     "<left> <right> word wor caf\xe9 cafe\u0301 \u017f \u2581 \u0120 \u4e2d\u6587 \u1100\u1161\u11a8 "
@@ -182,6 +189,8 @@ SPACES = normalizers.Replace(" ", "\u2581")
 LLAMA2_SPACES = normalizers.Sequence([normalizers.Prepend("\u2581"), SPACES])
 PIPELINES = {
     "llama3": llama3,
+    "gpt_oss": lambda: byte_level(pre_tokenizers.Split(Regex(O200K_WORDS), "isolated"), use_regex=False),
+    "qwen3_5": lambda: byte_level(pre_tokenizers.Split(Regex(QWEN3_5_WORDS), "isolated"), use_regex=False),
     "gemma": lambda: sentencepiece(SPACES, pre_tokenizers.Split(" ", "merged_with_previous"), strip=0),
     "phi3": lambda: with_added_tokens(sentencepiece(LLAMA2_SPACES), normalized=False),
     "normalized_after_prepend": lambda: with_added_tokens(sentencepiece(LLAMA2_SPACES), normalized=True),
