@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 
 namespace octavo {
 namespace {
@@ -82,7 +83,12 @@ void convert(const void* from, DType from_type, void* to, DType to_type, size_t 
       for (size_t i = 0; i < count; ++i) {
         typename From::Bits source;
         std::memcpy(&source, static_cast<const std::byte*>(from) + i * stride * sizeof source, sizeof source);
-        const typename To::Bits result = To::narrow(From::widen(source));
+        typename To::Bits result;
+        if constexpr (std::is_same_v<From, To>) {
+          result = source;
+        } else {
+          result = To::narrow(From::widen(source));
+        }
         std::memcpy(static_cast<std::byte*>(to) + i * sizeof result, &result, sizeof result);
       }
     });
