@@ -67,18 +67,31 @@ struct Blocks {
   __device__ int nearest(int block) const { return min(max(block, first), last); }
 };
 
+// The tiles whose scores need neither a cap nor a mask in any of a task's rows. They skip both with one branch.
+struct PlainTiles {
+  int first, end;
+
+  __device__ bool contains(int tile) const { return tile >= first && tile < end; }
+};
+
 // The keys that any of a task's rows sees. Positions never fall from row to row.
 template <int Width>
 struct Reach {
-  int first_key = 0, last_key = 0;
+  int first_position = 0, first_key = 0, last_key = 0;
 
   Reach() = default;
   __device__ Reach(const Layer& layer, const Task& task)
-      : first_key(first_visible(task.position(layer, 0), layer.window)),
+      : first_position(task.position(layer, 0)),
+        first_key(first_visible(first_position, layer.window)),
         last_key(task.position(layer, task.row_count - 1)) {}
 
   __device__ int first_tile() const { return static_cast<unsigned>(first_key) / tile_keys(Width); }
   __device__ int end_tile() const { return static_cast<unsigned>(last_key) / tile_keys(Width) + 1; }
+
+  __device__ PlainTiles plain_tiles(const Problem& problem) const {
+    return {ceil_div(first_visible(last_key, problem.layer.window), tile_keys(Width)),
+            problem.scoring.squeeze > 0 ? 0 : (first_position + 1) / tile_keys(Width)};
+  }
 
   __device__ Blocks blocks() const {
     return {static_cast<int>(static_cast<unsigned>(first_key) / kBlockKeys),

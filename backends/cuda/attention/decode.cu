@@ -116,7 +116,8 @@ class Reader {
         exchange_(exchange),
         positions_{task.position(layer_, row(0)), task.position(layer_, row(1))},
         sinks_{task.sink(parameters.problem, row(0)), task.sink(parameters.problem, row(1))},
-        reach_(layer_, task) {}
+        reach_(layer_, task),
+        plain_tiles_(reach_.plain_tiles(parameters.problem)) {}
 
   __device__ void run(Ring<Width>& ring) {
     // Without fusion it only copies.
@@ -223,7 +224,9 @@ class Reader {
       return queries_[step];
     };
     score_keys<T, Width>(scores, query, keys.tile + warp() * (tile_bytes(Width) / kQuarters));
-    cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, positions_);
+    if (!plain_tiles_.contains(tile)) {
+      cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, positions_);
+    }
     const float own_maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
     if (lane() % 4 == 0) {
       exchange_.maxima[row(0)][warp()] = own_maxima[0];
@@ -373,6 +376,7 @@ class Reader {
   const int positions_[2];
   const float sinks_[2];
   const Reach<Width> reach_;
+  const PlainTiles plain_tiles_;
   uint32_t queries_[Width / 16][4];
   SegmentSoftmax softmax_[2];
   float sums_[kChunks][4] = {};  // Of the current segment.

@@ -44,12 +44,10 @@ template <typename T, int Width>
 struct Queries {
   uint32_t operands[Width / 16][4];
   int positions[2];
-  int first_tile, end_tile;
+  Reach<Width> reach;
 
   __device__ explicit Queries(const LoadedQueries<T, Width>& loaded)
-      : positions{loaded.positions[0], loaded.positions[1]},
-        first_tile(loaded.reach.first_tile()),
-        end_tile(loaded.reach.end_tile()) {
+      : positions{loaded.positions[0], loaded.positions[1]}, reach(loaded.reach) {
 #pragma unroll
     for (int i = 0; i < Width / 32; ++i) {
 #pragma unroll
@@ -70,12 +68,15 @@ template <typename T, int Width>
 class PrefillRows {
  public:
   // The total of the finished segments does not fit in registers. `totals` has room for the whole block's.
-  __device__ PrefillRows(const Problem& problem, int first_tile, float4* totals)
-      : problem_(problem), totals_(totals + threadIdx.x), segment_end_(end_of_segment(first_tile)) {}
+  __device__ PrefillRows(const Problem& problem, const Reach<Width>& reach, float4* totals)
+      : problem_(problem),
+        totals_(totals + threadIdx.x),
+        plain_tiles_(reach.plain_tiles(problem)),
+        segment_end_(end_of_segment(reach.first_tile())) {}
 
   __device__ void weigh(Scores<Width>& scores, int tile, const int (&positions)[2]) {
     if (tile == segment_end_) close_segment();
-    cap_and_mask(scores, problem_, tile * tile_keys(Width), positions);
+    if (!plain_tiles_.contains(tile)) cap_and_mask(scores, problem_, tile * tile_keys(Width), positions);
     const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -83,12 +84,6 @@ class PrefillRows {
       const auto quarter = [&](int index) { return quarter_sum<Width>(scores, half, index); };
       softmax_[half].add(factors_[half], {quarter(0), quarter(1), quarter(2), quarter(3)});
     }
-  }
-
-  // Keeps the assembler from putting off the work of `weigh` until after what follows. Only a branch that needs all
-  // the weights can do that; it is never taken.
-  __device__ void finish_weighing() const {
-    if (__any_sync(kAllLanes, softmax_[0].own_sum() + softmax_[1].own_sum() < 0)) __trap();
   }
 
   __device__ void rescale(int tile) {
@@ -144,6 +139,7 @@ class PrefillRows {
 
   const Problem& problem_;
   float4* totals_;
+  PlainTiles plain_tiles_;
   bool has_totals_ = false;
   int segment_end_;
   SegmentSoftmax softmax_[2];

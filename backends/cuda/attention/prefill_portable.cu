@@ -33,9 +33,9 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
     const std::byte* source = locate(reach.first_tile());
     copy_by_warp<kCopyBytes>(keys + own, source);
     const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));
-    PrefillRows<T, Width> rows(problem, queries.first_tile, own_totals<Width>(totals));
+    PrefillRows<T, Width> rows(problem, reach, own_totals<Width>(totals));
 
-    for (int tile = queries.first_tile; tile < queries.end_tile; ++tile) {
+    for (int tile = reach.first_tile(); tile < reach.end_tile(); ++tile) {
       await_tile();
       copy_by_warp<kCopyBytes>(values + own, source + block_bytes(Width));
       source = locate(tile + 1);
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
       score_keys<T, Width>(scores, [&](int step) -> auto& { return queries.operands[step]; }, keys);
 
       await_tile();
-      if (tile + 1 < queries.end_tile) copy_by_warp<kCopyBytes>(keys + own, source);
+      if (tile + 1 < reach.end_tile()) copy_by_warp<kCopyBytes>(keys + own, source);
       rows.weigh(scores, tile, queries.positions);
       Weights<Width> weights;
       pack_weights<T>(weights, scores);

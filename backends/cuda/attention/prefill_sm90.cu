@@ -196,7 +196,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
   for (int round = 0;; ++round) {
     const Queries<T, Width> queries(loaded);
     if constexpr (kIsWide<Width>) share_queries(queries, shared_queries);
-    PrefillRows<T, Width> rows(problem, queries.first_tile, totals);
+    PrefillRows<T, Width> rows(problem, queries.reach, totals);
     Scores<Width> scores;
     Weights<Width> weights;
     const auto first_keys = ring.next_full();
@@ -206,11 +206,11 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
     wgmma_await<0>();
     pin(scores);
     ring.release(first_keys);
-    rows.weigh(scores, queries.first_tile, queries.positions);
+    rows.weigh(scores, queries.reach.first_tile(), queries.positions);
     pack_weights<T>(weights, scores);
 
     auto upcoming = ring.next_full();  // The next keys, or the last values.
-    for (int tile = queries.first_tile + 1; tile < queries.end_tile; ++tile) {
+    for (int tile = queries.reach.first_tile() + 1; tile < queries.reach.end_tile(); ++tile) {
       const auto keys = upcoming;
       turn.take();
       start_scores(scores, queries, shared_queries, keys.tile);
@@ -222,8 +222,8 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
       ring.release(keys);
       rows.weigh(scores, tile, queries.positions);
       pin(scores);
+      // The branch in this wait also sways where the assembler puts the softmax, which is worth a few percent.
       upcoming = ring.next_full();
-      rows.finish_weighing();
       wgmma_await<0>();
       pin(rows.sums);
       ring.release(values);

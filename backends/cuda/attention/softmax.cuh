@@ -63,13 +63,13 @@ template <int N>
 __device__ inline void cap_and_mask(float (&scores)[N][4], const Problem& problem, int first_key,
                                     const int (&positions)[2]) {
   const int own_key = first_key + threadIdx.x % 4 * 2, window = problem.layer.window;
-  const bool capped = problem.scoring.squeeze > 0;
-  const bool too_late = first_key + 8 * N - 1 > positions[0], too_early = first_key <= positions[1] - window;
-  if (!(capped | too_late | too_early)) [[likely]]
-    return;  // Most tiles pay for one branch.
-  if (capped) apply_softcap(scores, problem.scoring.squeeze);
-  if (too_late) hide(scores, [&](int half, int key) { return key > positions[half] - own_key; });
-  if (too_early) hide(scores, [&](int half, int key) { return key <= positions[half] - window - own_key; });
+  if (problem.scoring.squeeze > 0) apply_softcap(scores, problem.scoring.squeeze);
+  if (first_key + 8 * N - 1 > positions[0]) {
+    hide(scores, [&](int half, int key) { return key > positions[half] - own_key; });
+  }
+  if (first_key <= positions[1] - window) {
+    hide(scores, [&](int half, int key) { return key <= positions[half] - window - own_key; });
+  }
 }
 
 template <int N>
@@ -147,8 +147,6 @@ class SegmentSoftmax {
   __device__ void add(float factor, const float (&quarters)[kQuarters]) {
     mass_.sum = fmaf(mass_.sum, factor, (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]));
   }
-
-  __device__ float own_sum() const { return mass_.sum; }
 
   // Returns the segment's mass, and starts the next segment.
   __device__ Mass close() {
