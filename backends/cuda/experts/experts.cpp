@@ -18,7 +18,7 @@ int most_rows(const OctavoProgram& program, const OctavoExperts& op) {
 // Narrow tiles serve while most groups fit in one.
 int choose_tile_rows(const Gpu& gpu, const OctavoExperts& op, int rows) {
   if (rows <= kNarrowTileRows) return rows;
-  if (rows * op.chosen <= op.count * kNarrowTileRows / 2) return kNarrowTileRows;
+  if (rows * op.chosen <= op.count * kNarrowTileRows * 3 / 4) return kNarrowTileRows;
   return gpu.is_hopper() ? kHopperTileRows : kPortableTileRows;
 }
 

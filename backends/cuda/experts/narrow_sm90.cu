@@ -18,6 +18,8 @@ constexpr int kFirstStageAt = 256;
 constexpr int kMaxStages = kFirstStageAt / Ring::kBarrierBytes;
 // Five blocks fit in a multiprocessor: for one row, all of both products'.
 constexpr int kRingBytes = 44 * 1024;
+// With this much of its panel left to ask for, a gated block admits the other product, whose loads then follow on.
+constexpr int kAdmittingBytes = 56 * 1024;
 
 // A stage holds its slices of the panel, and then those of the input.
 template <typename Format>
@@ -46,6 +48,7 @@ __device__ void stream_weight(const GroupedProduct& product, const Task& task, R
   const uint8_t* panel = product.panel(task.expert, task.first_panel);
   for_each_stage<Format>(product, ring, [&](int first, int slices) {
     ring.await_emptied();
+    if ((product.stack.slices() - first) * Format::kSliceBytes <= kAdmittingBytes) admit_next_kernel();
     barrier_arrive_expecting(ring.filled(), slices * Format::kSliceBytes);
     copy_bulk(shared_address(ring.data()), panel + first * Format::kSliceBytes, slices * Format::kSliceBytes,
               ring.filled(), Eviction::kFirst);
@@ -101,8 +104,7 @@ __global__ void __launch_bounds__(kThreads, 5)
   const auto* start = static_cast<const uint8_t*>(__cvta_shared_to_generic(agreed(shared_address(shared))));
   const Ring ring = {start, kFirstStageAt, Stage<Format>::bytes(product.groups.tile_rows), stages};
   ring.init(1 + kWarpSize, kPanelStrips);
-  if (product.stack.gated) await_earlier_kernels();
-  admit_next_kernel();
+  product.stack.gated ? await_earlier_kernels() : admit_next_kernel();
 
   const Task task = find_task<1>(product, blockIdx.x);
   const int warp = agreed(threadIdx.x / kWarpSize), rows = agreed(task.rows);
