@@ -21,6 +21,10 @@ constexpr int kSwizzleBytes = 1024;
 constexpr int kMaxStages = 32;
 // Tiles go down a band of rows before they go across, so that the band's input stays in the L2 cache.
 constexpr int kBandRows = 2048;
+// With few rows, all rings filling at once would queue up at the memory ahead of the short kernels that we wait for.
+// So their first filling keeps only enough under way for the memory to be busy.
+constexpr int kMostPacedRows = 16;
+constexpr int kPacedBytes = 3 << 20;
 
 // A stage holds its slices of the input, and then those of the weight.
 struct Work {
@@ -32,6 +36,7 @@ struct Work {
   int column_tiles;
   int slices;
   int stages;
+  int paced_stages;  // How many are under way in the first filling; 0 for all.
   int stage_bytes;
   int in_slice_bytes;  // Rows past the input's end are left out; what lies in their place gives unused sums.
 };
@@ -39,6 +44,7 @@ struct Work {
 struct Barriers {
   uint64_t filled[kMaxStages];
   uint64_t emptied[kMaxStages];
+  uint64_t landed[kMaxStages];  // A paced copy has come. `filled` cannot tell, since it also awaits the input.
 };
 
 // A role's place in the ring.
@@ -50,6 +56,7 @@ struct Ring {
   __device__ uint32_t data(const Work& work) const { return start + kSwizzleBytes + stage * work.stage_bytes; }
   __device__ uint32_t filled() const { return start + offsetof(Barriers, filled) + 8 * stage; }
   __device__ uint32_t emptied() const { return start + offsetof(Barriers, emptied) + 8 * stage; }
+  __device__ uint32_t landed() const { return start + offsetof(Barriers, landed) + 8 * stage; }
   __device__ void advance(const Work& work) {
     if (++stage == work.stages) {
       stage = 0;
@@ -128,14 +135,13 @@ __device__ void for_each_tile(const Work& work, const Visit& visit) {
   }
 }
 
-// Fills stages as they empty, with `copy(first row, first output column, first slice)`, which brings `bytes`.
+// Fills stages as they empty, with `copy(first row, first output column, first slice)`.
 template <typename Shape, typename Copy>
-__device__ void fill_stages(const Work& work, Ring& ring, int bytes, const Copy& copy) {
+__device__ void fill_stages(const Work& work, Ring& ring, const Copy& copy) {
   for_each_tile<Shape>(work, [&](int row, int column) {
 #pragma unroll 1
     for (int slice = 0; slice < work.slices; slice += Shape::kSlices) {
       barrier_await(ring.emptied(), ring.parity ^ 1);
-      barrier_arrive_expecting(ring.filled(), bytes);
       copy(row, column, slice);
       ring.advance(work);
     }
@@ -146,25 +152,65 @@ template <typename Shape>
 __device__ void stream_input(const Work& work, Ring ring) {
   prefetch_map(work.in_map);
   await_earlier_kernels();
-  fill_stages<Shape>(work, ring, Shape::kSlices * work.in_slice_bytes, [&](int row, int, int slice) {
+  fill_stages<Shape>(work, ring, [&](int row, int, int slice) {
+    barrier_arrive_expecting(ring.filled(), Shape::kSlices * work.in_slice_bytes);
     copy_slices(ring.data(work), work.in_map, row, slice, ring.filled(), Eviction::kNormal);
   });
 }
+
+// Holds back the weight's copies in the first filling. These report to `landed`, and it passes that on to `filled`.
+class Pacer {
+ public:
+  __device__ Pacer(const Work& work, Ring first, bool paces)
+      : oldest_(first), most_(work.paced_stages), left_(paces ? work.stages : 0) {}
+
+  __device__ bool is_pacing() const { return left_ > 0; }
+
+  __device__ void after_copy() {
+    if (is_pacing()) {
+      --left_;
+      if (++under_way_ < most_) return;
+    }
+    if (under_way_ > 0) pass_on_oldest();
+  }
+
+  __device__ void finish() {
+    while (under_way_ > 0) pass_on_oldest();
+  }
+
+ private:
+  __device__ void pass_on_oldest() {
+    barrier_await(oldest_.landed(), 0);
+    barrier_arrive(oldest_.filled());
+    ++oldest_.stage;
+    --under_way_;
+  }
+
+  Ring oldest_;
+  int most_;
+  int left_;
+  int under_way_ = 0;
+};
 
 template <typename Shape>
 __device__ void stream_weight(const Work& work, Ring ring) {
   const Eviction eviction = work.row_tiles == 1 ? Eviction::kFirst : Eviction::kNormal;
   const int rank = cluster_rank(work);
   const int part = work.product.gated() ? rank : 0;
-  fill_stages<Shape>(work, ring, Shape::kSlices * Shape::kWeightSliceBytes, [&](int, int column, int slice) {
+  Pacer pacer(work, ring, Shape::kRows == kGroupRows && work.paced_stages > 0);
+  fill_stages<Shape>(work, ring, [&](int, int column, int slice) {
+    const uint32_t barrier = pacer.is_pacing() ? ring.landed() : ring.filled();
+    barrier_arrive_expecting(barrier, Shape::kSlices * Shape::kWeightSliceBytes);
     const uint32_t target = ring.data(work) + Shape::kSlices * work.in_slice_bytes;
     if (Shape::kSlices == 1 && work.cluster == 2) {
       copy_to_pair(target + rank * Shape::kWeightSliceBytes / 2, work.weight_map,
-                   column + (rank - part) * Shape::kColumns / 2, part, slice, ring.filled());
+                   column + (rank - part) * Shape::kColumns / 2, part, slice, barrier);
     } else {
-      copy_slices(target, work.weight_map, column, slice, ring.filled(), eviction);
+      copy_slices(target, work.weight_map, column, slice, barrier, eviction);
     }
+    pacer.after_copy();
   });
+  pacer.finish();
 }
 
 // Each warp hands a stage back to every block that writes to it.
@@ -311,6 +357,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kRows == kGroupRows ? 
   if (threadIdx.x < work.stages) {
     const Ring mine = {.start = ring.start, .stage = static_cast<int>(threadIdx.x)};
     barrier_init(mine.filled(), 2);
+    barrier_init(mine.landed(), 1);
     barrier_init(mine.emptied(), Shape::kMultiplyingWarps * work.cluster);
     fence_async();
   }
@@ -348,6 +395,11 @@ void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& 
   const int column_tiles = ceil_div(product.columns, Shape::kColumns);
   const int rounds = ceil_div(row_tiles * column_tiles, queue.gpu.sm_count / cluster);
   const int slices = product.depth / kSliceDepth;
+  const int stages = std::min(
+      {kMaxStages, (plan.shared_bytes - kSwizzleBytes) / stage_bytes, rounds * ceil_div(slices, Shape::kSlices)});
+  // No more blocks than it takes to finish in the fewest rounds: then all stream to the end, at an equal pace.
+  const int blocks = ceil_div(row_tiles * column_tiles, rounds) * cluster;
+  const int paced_stages = std::max(2, ceil_div(kPacedBytes, blocks * Shape::kSlices * Shape::kWeightSliceBytes));
   const Work work = {
       .in_map = slice_map(product.in, readable_rows, product.depth, 1, {in_box_rows, 1, Shape::kSlices}),
       .weight_map = slice_map(product.weight, product.columns, product.depth, parts,
@@ -357,13 +409,12 @@ void launch_tiles(const Queue& queue, const Product& product, const HopperPlan& 
       .row_tiles = row_tiles,
       .column_tiles = column_tiles,
       .slices = slices,
-      .stages = std::min(
-          {kMaxStages, (plan.shared_bytes - kSwizzleBytes) / stage_bytes, rounds * ceil_div(slices, Shape::kSlices)}),
+      .stages = stages,
+      .paced_stages = product.rows <= kMostPacedRows && !plan.paired && paced_stages < stages ? paced_stages : 0,
       .stage_bytes = stage_bytes,
       .in_slice_bytes = in_box_rows * kRowBytes,
   };
-  // No more blocks than it takes to finish in the fewest rounds: then all stream to the end, at an equal pace.
-  const LaunchShape shape = {.grid = ceil_div(row_tiles * column_tiles, rounds) * cluster,
+  const LaunchShape shape = {.grid = blocks,
                              .block = Shape::kThreads,
                              .shared_bytes = kSwizzleBytes + work.stages * stage_bytes,
                              .cluster = cluster};
