@@ -99,7 +99,8 @@ def tables_of(commands: dict[str, list[Option]]) -> dict[str, str]:
         settings[command] = own(command, engine, replies, bench, others)
     for command in ("chat", "bench serve"):
         settings[command] = own(command)
-    if unlisted := {name.removeprefix("octavo ") for name, options in commands.items() if options} - set(settings):
+    covered = {*settings, *([] if own("plan", own("serve")) else ["plan"])}
+    if unlisted := {name.removeprefix("octavo ") for name, options in commands.items() if options} - covered:
         sys.exit(f"there is no table for {', '.join(unlisted)}")
     return {name: settings_table(options) for name, options in settings.items()} | {
         "ignored": ignored_table(of_kind("ignored")),

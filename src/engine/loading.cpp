@@ -102,11 +102,11 @@ void report(const LoadedModel& model, std::chrono::duration<double> elapsed) {
   log_info("Loaded {} of {} weights on {} in {:.2f} s", format_bytes(footprint.weight_bytes), model.info.dtype,
            model.info.device, elapsed.count());
   log_info("The cache has {} for {} tokens, in pages of {}; a sequence may have {}",
-           format_bytes(cache.pages * footprint.page_bytes), cache.tokens_in(cache.pages), cache.page_size,
+           format_bytes(cache.pages * footprint.page_bytes), model.memory.cache_tokens(), cache.page_size,
            longest_context);
   if (cache.host_pages > 0) {
     log_info("The host keeps {} more, for {} tokens", format_bytes(cache.host_pages * footprint.page_bytes),
-             cache.tokens_in(cache.host_pages));
+             cache.host_tokens());
   }
 }
 

@@ -110,13 +110,17 @@ std::string explain_tokens(const MemoryPlan& plan) {
   return join(parts, ", and ");
 }
 
+// Those that a sequence holds once its prompt is read.
+int64_t decoding_pages(CacheSpec cache, int length) {
+  cache.longest_span = 1;
+  return cache.least_pages(length) - cache.state_pages;
+}
+
 std::string explain_requests(const MemoryPlan& plan) {
-  CacheSpec decoding = plan.cache;
-  decoding.longest_span = 1;
   std::vector<std::string> parts;
   for (int length = 1024;; length *= 8) {
     length = std::min(length, plan.longest_context);
-    const int64_t count = decoding.pages / (decoding.least_pages(length) - decoding.state_pages);
+    const int64_t count = plan.cache.pages / decoding_pages(plan.cache, length);
     parts.push_back(format("{} of {} tokens", std::min<int64_t>(count, plan.limits.slots), length));
     if (length == plan.longest_context) break;
   }
@@ -124,6 +128,11 @@ std::string explain_requests(const MemoryPlan& plan) {
 }
 
 }  // namespace
+
+int64_t MemoryPlan::cache_tokens() const {
+  const int length = cache.pages_for(longest_context) * cache.page_size;
+  return length == 0 ? 0 : int64_t{cache.pages} * length / decoding_pages(cache, length);
+}
 
 CacheSpec describe_cache(const EngineOptions& options, const Program& program, const OctavoLimits& limits,
                          const OctavoFootprint& footprint) {
@@ -160,9 +169,9 @@ std::string explain(const MemoryPlan& plan) {
   row("Workspace",
       format("{}, for steps of {} tokens", format_bytes(plan.footprint.workspace_bytes), plan.limits.tokens));
   row("Bytes per token", explain_tokens(plan));
-  row("Cache", format("{}, for {} tokens", bytes_of(plan, plan.cache.pages), plan.cache.tokens_in(plan.cache.pages)));
+  row("Cache", format("{}, for {} tokens", bytes_of(plan, plan.cache.pages), plan.cache_tokens()));
   if (const int pages = plan.cache.host_pages; pages > 0) {
-    row("Host cache", format("{}, for {} tokens", bytes_of(plan, pages), plan.cache.tokens_in(pages)));
+    row("Host cache", format("{}, for {} tokens", bytes_of(plan, pages), plan.cache.host_tokens()));
   }
   row("Longest context", format("{} of {} tokens", plan.longest_context, plan.limits.positions));
   row("Requests at once", plan.longest_context > 0 ? explain_requests(plan) : "none");

@@ -24,6 +24,8 @@ struct MemoryPlan {
   // If the model cannot be served: why, and which flag to change.
   std::optional<InvalidArgument> refusal;
 
+  // In sequences of the longest context, of which a window keeps only a part.
+  int64_t cache_tokens() const;
   void require_fit() const {
     if (refusal) throw InvalidArgument(*refusal);
   }

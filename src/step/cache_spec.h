@@ -29,8 +29,8 @@ struct CacheSpec {
 
   int pages_for(int64_t tokens) const { return static_cast<int>((tokens + page_size - 1) / page_size); }
 
-  // With all layers' keys and values. Sequences longer than a window fit more.
-  int64_t tokens_in(int page_count) const { return page_count / std::ssize(groups) * page_size; }
+  // The host keeps what windows leave behind too.
+  int64_t host_tokens() const { return host_pages / std::ssize(groups) * page_size; }
 
   // The most pages that one group holds at once, for a sequence of up to `length` tokens.
   int peak_pages(CacheGroup group, int length) const {

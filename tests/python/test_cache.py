@@ -35,8 +35,8 @@ CONFIGS = {
 
 
 class Model:
-    def __init__(self, folder, device):
-        self.folder, self.device = folder, device
+    def __init__(self, folder, device, name):
+        self.folder, self.device, self.name = folder, device, name
 
     def serve(self, *flags):
         return serve_ids(self.folder, self.device, "--load-format", "dummy", *flags)
@@ -52,7 +52,7 @@ def model(request, tmp_path_factory):
     require(device)
     folder = tmp_path_factory.mktemp(name)
     (folder / "config.json").write_text(json.dumps(CONFIGS[name]))
-    return Model(folder, device)
+    return Model(folder, device, name)
 
 
 def tokens(count, seed):
@@ -92,7 +92,8 @@ def test_a_conversation_resumes_where_its_last_prompt_ended(model):
 def test_an_evicted_prefix_comes_back_from_the_host(model, flag):
     prompts = [tokens(601, seed) for seed in range(6)]
     cold = model.answer_cold(prompts)
-    with model.serve("--num-gpu-blocks-override", 200, "--max-model-len", 620, flag, 0.1) as server:
+    pages = 60 if model.name == "window" else 200
+    with model.serve("--num-gpu-blocks-override", pages, "--max-model-len", 620, flag, 0.1) as server:
         assert [ask(server, prompt) for prompt in prompts] == [([answer], 0) for answer in cold]
         assert ask(server, prompts[0]) == (cold[:1], 592)
         assert server.metrics()["vllm:kv_offload_pages_loaded_total"] > 0
@@ -103,11 +104,12 @@ def test_an_evicted_prefix_comes_back_from_the_host(model, flag):
 
 @pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
 def test_preempted_pages_wait_on_the_host(model, caching):
-    prompts = [tokens(20, seed) for seed in range(24)]
-    cold = model.answer_cold(prompts, max_tokens=70)
-    flags = ["--num-gpu-blocks-override", 80, "--max-model-len", 100, "--kv-offloading-size", 0.1, caching]
-    with model.serve(*flags) as server:
-        assert ask(server, *prompts, max_tokens=70)[0] == cold
+    prompts = [tokens(100, seed) for seed in range(8)]
+    cold = model.answer_cold(prompts, max_tokens=400)
+    pages = {"full": 80, "window": 50, "mixed": 150, "recurrent": 200}[model.name]
+    flags = ["--max-model-len", 500, "--max-num-batched-tokens", 64, "--kv-offloading-size", 0.1, caching]
+    with model.serve(*flags, "--num-gpu-blocks-override", pages) as server:
+        assert ask(server, *prompts, max_tokens=400)[0] == cold
         metrics = server.metrics()
         assert metrics["vllm:num_preemptions_total"] > 0 and metrics["vllm:kv_offload_pages_loaded_total"] > 0
 

@@ -148,6 +148,16 @@ def test_everything_at_once(tmp_path, device, name):
         check_preemption(model, server, 0)
 
 
+def test_a_long_answer_alone_among_31_others_and_from_a_warm_cache(tmp_path):
+    model = Deployment(tmp_path, "cpu", "llama", 200)
+    request = make_request(90, SAMPLING[0], 50, max_tokens=200)
+    others = [make_request(3 + 7 * i, SAMPLING[i % 3], 100 + i, max_tokens=20 + 6 * i) for i in range(31)]
+    with model.serve() as server:
+        alone = answer(server, request)
+        assert answer(server, request) == alone
+        assert answer_together(server, [*others, {**request, "cache_salt": "cold"}])[-1] == alone
+
+
 def test_among_63_others(model):
     lengths = random.Random(0).choices(range(1, 120), k=63)
     others = [make_request(n, SAMPLING[i % 3], 100 + i, max_tokens=40 + n) for i, n in enumerate(lengths)]
