@@ -137,13 +137,12 @@ def model(request, tmp_path_factory):
 def test_everything_at_once(tmp_path, device, name):
     """For families made of the same ops as those that take each test below."""
     model = Deployment(tmp_path, device, name, 300 if device == "cpu" else 3000)
-    flags = ["--block-size", 16, "--max-num-batched-tokens", 37]
-    with model.serve(*flags, env={"OCTAVO_NUM_THREADS": "3"}) as server:
+    with model.serve("--block-size", 16, "--max-num-batched-tokens", 37, env={"OCTAVO_NUM_THREADS": "3"}) as server:
         for _ in range(2):
             assert answer_together(server, model.requests) == model.alone
         assert server.metrics()["vllm:prefix_cache_hits_total"] > 0
         check_scoring(model, server)
-    flags += ["--no-enable-prefix-caching"]
+    flags = ["--block-size", 16, "--no-enable-prefix-caching"]
     with model.serve(*flags, "--num-gpu-blocks-override", model.tight_cache(*flags)) as server:
         check_preemption(model, server, 0)
 
