@@ -151,10 +151,12 @@ TOOL_FORMATS = {
     "hermes": "Bielik|MiMo|Hermes|Qwen-Q|Reka|granite-4",
     "llama3_json": "meta-llama",
     "mistral": "[Mm]istral",
+    "openai": "gpt-oss",
     "qwen3_coder": "Nemotron-3|Qwen3-Coder|Qwen3.5|Step",
 }
 REASONING_FORMATS = {
     "deepseek_r1": "R1-Distill-Llama|llama-cpp-deepseek",
+    "openai_gptoss": "gpt-oss",
     "qwen3": "Bielik|GLM|SmolLM3|K2-Thinking|LFM2.5|MiniMax|Nemotron|QwQ|Qwen3-0|Qwen3.5|Reka|Step|Distill-Qwen|"
     "DeepSeek-V3|granite-3|rwkv",
 }
@@ -172,9 +174,9 @@ def test_real_templates_choose_parsers_that_read_their_calls(probe, test_data, t
         if expected[0] is None:
             continue
         user, turn, *_ = tool_turns(ARGUMENTS, content="")
-        turn["tool_calls"] = turn["tool_calls"][: 1 if expected[0] == "llama3_json" else 2]
+        turn["tool_calls"] = turn["tool_calls"][: 1 if expected[0] in ("llama3_json", "openai") else 2]
         text = probe("render", messages=[user, turn], tools=TOOLS[:1])
-        reply = text.rpartition("it's")[2].rpartition("<|end_header_id|>")[2]
+        reply = text.rpartition("it's")[2].rpartition("<|end_header_id|>")[2].rpartition("<|start|>assistant")[2]
         texts = probe("parse_reply", text=reply, tool=TOOLS[0]["function"])
         calls = [(name, json.loads(arguments)) for name, arguments in zip(texts[::2], texts[1::2], strict=True)]
         assert calls == [("find", ARGUMENTS)] * len(turn["tool_calls"]), path.name

@@ -77,7 +77,7 @@ def test_help_lists_the_settings_and_no_other_flags():
 @pytest.mark.parametrize(
     ("arguments", "mention"),
     [
-        ("", "serve, bench"),
+        ("", "serve, plan, bench"),
         ("bench", "latency, throughput"),
         ("sevre m", "sevre"),
         ("serve", "model"),
