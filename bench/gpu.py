@@ -173,7 +173,7 @@ def longest_wait(server: Server, enough: threading.Event) -> float:
 def offloading(setup: Setup) -> Iterator[Row]:
     # The cache holds one of these prompts and a little more, so each pushes the other out.
     first, second = prompt(32768), prompt(32768)
-    options = {"max_model_len": 33000, "num_gpu_blocks_override": 2100, "kv_offloading_size": 12}
+    options: dict[str, Any] = {"max_model_len": 33000, "num_gpu_blocks_override": 2100, "kv_offloading_size": 12}
     with setup.octavo.serve(setup.llama, load_format="dummy", **options) as server, ThreadPoolExecutor(1) as pool:
         first_token(server, first)
         computed = first_token(server, second)

@@ -90,6 +90,18 @@ TEST_P(Conformance, ExpertsKeepTheRule) {
   EXPECT_NO_FAULTS(rule_faults(runner, 2100, {1, 2, 9, 129}, 20));
 }
 
+// So many assignments of such wide rows that a back end may take the step in parts.
+TEST_P(Conformance, LargeStepOfExpertsKeepsTheRule) {
+  REQUIRE_THE_RULE();
+  Program program = new_program();
+  program.limits.tokens = program.limits.positions = 800;
+  program.experts(program.embed(2880),
+                  {.hidden = 32, .count = 16, .chosen = 16, .shared = 16, .packing = OCTAVO_MXFP4});
+  program.finish();
+  Runner runner(device(), program, 2000);
+  EXPECT_NO_FAULTS(rule_faults(runner, 800, {3}, 1));
+}
+
 TEST_P(Conformance, ExpertsBesideRowsOfNans) {
   Program program = new_program();
   for (const Mixture& mixture : {kPlain, kPacked, kShared}) program.experts(program.embed(64), mixture);

@@ -49,6 +49,7 @@ class Probe {
   // The names and the arguments of the calls, in turn.
   Json parse_reply(const Json& request) const {
     parsers::ReplySyntax syntax{.tool_format = tool_format()};
+    if (syntax.tool_format->is_harmony) syntax.harmony.emplace();
     syntax.tools.add(request.at("tool").at("name").get<std::string>(), &request.at("tool").at("parameters"));
     Json texts = Json::array();
     for (const auto& [kind, text] : parsers::ReplyParser(syntax).push(request.at("text").get<std::string>(), true)) {
