@@ -53,6 +53,7 @@ void Executor::run(const Batch& batch) {
       case OCTAVO_OP_GATE: run(op.gate, batch); break;
       case OCTAVO_OP_EXPERTS: run(op.experts, batch); break;
       case OCTAVO_OP_DELTA_RULE: run(op.delta_rule, batch); break;
+      case OCTAVO_OP_GATHER: break;  // Refused at load.
     }
   }
 }

@@ -54,8 +54,8 @@ void check_weights(const OctavoProgram& program) {
   }
   for (int index = 0; index < program.weight_count; ++index) {
     const OctavoWeight& weight = program.weights[index];
-    require_known("packing", weight.packing, OCTAVO_MXFP4);
-    if (weight.packing == OCTAVO_PLAIN) continue;
+    require_known("packing", weight.format.packing, OCTAVO_MXFP4);
+    if (weight.format.packing == OCTAVO_PLAIN) continue;
     if (!uses[index].may_be_packed)
       refuse(std::string("takes MXFP4 only for experts' matrices, not for ") + weight.name);
     require_multiple("an MXFP4 row length", weight.columns, Mxfp4Block::kSteps);

@@ -13,7 +13,7 @@ namespace {
 std::vector<PackedMatrix> shape_matrices(const OctavoProgram& program) {
   std::vector<PackedMatrix> matrices;
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
-    matrices.push_back({weight.dtype, weight.packing, 0, weight.rows, weight.columns, nullptr});
+    matrices.push_back({weight.dtype, weight.format.packing, 0, weight.rows, weight.columns, nullptr});
   }
   for (const MatrixUse& use : matrix_uses(program)) {
     matrices[use.weight].count = use.count;

@@ -19,6 +19,7 @@ std::array<int32_t, 2> inputs_of(const OctavoOp& op) {
     case OCTAVO_OP_GATE: return {op.gate.in, op.gate.gate};
     case OCTAVO_OP_EXPERTS: return {op.experts.in, OCTAVO_NONE};
     case OCTAVO_OP_DELTA_RULE: return {op.delta_rule.in, OCTAVO_NONE};
+    case OCTAVO_OP_GATHER: return {op.gather.in, op.gather.more};
     case OCTAVO_OP_EMBED: break;
   }
   return {OCTAVO_NONE, OCTAVO_NONE};

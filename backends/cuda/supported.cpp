@@ -39,7 +39,7 @@ void require_experts(const OctavoProgram& program, const OctavoExperts& op) {
   require_at_most(op.chosen, kMaxChosenExperts, "a count of chosen experts");
   require_at_most(op.shared, kMaxSharedExperts, "a count of shared experts");
   for (const int32_t matrix : {op.up, op.down}) {
-    require_known(program.weights[matrix].packing, OCTAVO_MXFP4, "packing");
+    require_known(program.weights[matrix].format.packing, OCTAVO_MXFP4, "packing");
     const int width = program.weights[matrix].columns;
     if (width % kScaleColumns != 0)
       refuse("experts of width " + std::to_string(width) + ": it must be a multiple of 32");

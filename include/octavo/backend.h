@@ -59,6 +59,12 @@ typedef struct OctavoDeviceInfo {
   uint8_t is_host;             /* Its memory is the host's, shared with other programs. */
   uint8_t f32_values;          /* It wants values in F32 whatever the program's dtype. */
   uint8_t keeps_rule;
+  /* Which inputs it can round; see OctavoFormat. The first two are for linears whose checkpoint allows it. */
+  uint8_t fp8_inputs;  /* For FP8 weights with a group of 0 or 128: to FP8, in the weight's groups. */
+  uint8_t int8_inputs; /* For INT8 weights with a group of 0 and no zeros: to INT8, in whole rows. */
+  /* If above 0, for all other INT4 and INT8 weights in a 16-bit program, experts' too: to INT8, in
+   * groups of this many columns, or the weight's if those are smaller. */
+  int32_t int8_input_group;
 } OctavoDeviceInfo;
 
 /* ---- Programs ----
@@ -81,24 +87,65 @@ typedef struct OctavoValue {
   uint64_t offset; /* In the arena; a multiple of 256. */
 } OctavoValue;
 
-/* How `read_weight` writes a row. A back end keeps a packed weight packed. */
+/* How `read_weight` writes a row. A back end keeps a packed weight packed. Only the matrices of
+ * linears and experts may be packed, and their columns are then a multiple of 32. */
 typedef enum OctavoPacking {
   OCTAVO_PLAIN = 0, /* Its elements, in its dtype. */
   /* columns / 2 bytes of E2M1 numbers, the even column in the low half; then for each 32 columns a
-   * byte e, which scales them by 2^(e - 127). Only experts' matrices may be packed so. */
-  OCTAVO_MXFP4 = 1
+   * byte e, which scales them by 2^(e - 127). Experts' matrices only. */
+  OCTAVO_MXFP4 = 1,
+  /* For the rest, an element is (number - zero) * scale. A row has its numbers; then a scale for
+   * each group; then, if `has_zeros`, a byte for each group; then padding to a multiple of 4 bytes. */
+  OCTAVO_INT4 = 2, /* 0 to 15, the even column in the low half. Zeros are 0 to 15, or else all 8. */
+  OCTAVO_INT8 = 3, /* 0 to 255. Zeros are 0 to 255, or else all 128. */
+  OCTAVO_FP8 = 4   /* E4M3, whose largest is 448. There are no zeros. */
 } OctavoPacking;
+
+typedef struct OctavoFormat {
+  OctavoPacking packing;
+  /* The columns that share a scale: 32, 64 or 128, the last group having what is left; or 0 for the
+   * whole row. Scales may be negative or 0. FP8's are F32; the others have the program's dtype. */
+  int32_t group;
+  uint8_t has_zeros;
+  /* If `input` is OCTAVO_PLAIN, a product may round each element to the program's dtype. If it is
+   * OCTAVO_INT8 or OCTAVO_FP8, which the device must have asked for, the product first replaces each
+   * x of its input by s * (x / s, clamped to [-L, L] and rounded to the nearest integer or E4M3).
+   * L is 127 or 448. s is `input_scale` if that is above 0, which needs an `input_group` of 0; or
+   * else the largest |x| / L in that row's group of `input_group` columns, 0 meaning all. */
+  OctavoPacking input;
+  int32_t input_group;
+  float input_scale;
+} OctavoFormat;
 
 /* A constant matrix. A vector has one row. How it is stored is the back end's business. */
 typedef struct OctavoWeight {
   const char* name;
-  OctavoDType dtype;
+  OctavoDType dtype; /* Of its elements if plain, or else of its scales. */
   int32_t rows;
   int32_t columns;
-  OctavoPacking packing;
+  OctavoFormat format;
 } OctavoWeight;
 
-/* out = table[token] * scale. The table may also be a linear's weight. */
+/* Where things lie in a row that `read_weight` writes, in bytes. */
+typedef struct OctavoRowLayout {
+  int32_t groups; /* 0 in a plain row. */
+  size_t scales_at, zeros_at, bytes;
+} OctavoRowLayout;
+
+static inline OctavoRowLayout octavo_row_layout(OctavoFormat format, OctavoDType dtype, int32_t columns) {
+  const size_t count = (size_t)columns, element = dtype == OCTAVO_F32 ? 4 : 2;
+  OctavoRowLayout row = {0, 0, 0, count * element};
+  if (format.packing == OCTAVO_PLAIN) return row;
+  const int is_mxfp4 = format.packing == OCTAVO_MXFP4;
+  row.groups = is_mxfp4 ? columns / 32 : format.group == 0 ? 1 : (columns + format.group - 1) / format.group;
+  row.scales_at = is_mxfp4 || format.packing == OCTAVO_INT4 ? count / 2 : count;
+  row.zeros_at = row.scales_at + (size_t)row.groups * (is_mxfp4 ? 1 : element);
+  row.bytes = is_mxfp4 ? row.zeros_at : (row.zeros_at + (format.has_zeros ? (size_t)row.groups : 0) + 3) / 4 * 4;
+  return row;
+}
+
+/* out = table[token] * scale. The table may also be a linear's weight, and on a device with an
+ * `int8_input_group` it may then be INT8. */
 typedef struct OctavoEmbed {
   int32_t out, table;
   float scale;
@@ -140,10 +187,17 @@ typedef struct OctavoActivation {
   uint8_t gated;
 } OctavoActivation;
 
-/* out = in * sigmoid(gate). */
+/* out = in * sigmoid(gate) + addend. A gate that is narrower than `in` gives its first column to
+ * all. `addend` is optional. */
 typedef struct OctavoGate {
-  int32_t in, gate, out;
+  int32_t in, gate, addend, out;
 } OctavoGate;
+
+/* Column c of out is column order[c] of `in` and `more` side by side, or zero where that is -1.
+ * `order` holds integers as F32. `more` is optional. */
+typedef struct OctavoGather {
+  int32_t in, more, out, order;
+} OctavoGather;
 
 /* A mixture of gated MLPs. There are `count` routed experts and then `shared` ones.
  *  1. scores = in * transpose(router) + router_bias, in F32: one for each expert.
@@ -155,9 +209,10 @@ typedef struct OctavoGate {
  *     h = g * sigmoid(1.702 g) * (u + 1). Its result is h * transpose(down) + down_bias.
  *  4. out is the sum of share * result.
  * `up` and `down` stack the experts' matrices, and in `up` each expert has its rows for g and then
- * its rows for u. Their biases have a row for each expert. All three biases are optional. */
+ * its rows for u. Their biases have a row for each expert. All three biases are optional. So is
+ * `order`, which has a row for each expert: `up` then multiplies `in` as OctavoGather would order it. */
 typedef struct OctavoExperts {
-  int32_t in, out, router, router_bias, up, up_bias, down, down_bias;
+  int32_t in, out, router, router_bias, order, up, up_bias, down, down_bias;
   int32_t count, shared, chosen;
   float limit;
   uint8_t renormalise;
@@ -186,9 +241,11 @@ typedef struct OctavoDeltaRule {
 } OctavoDeltaRule;
 
 /* Layers of a group share one page table. A page holds `page_size` tokens of each of them, and
- * any page can serve any group. */
+ * any page can serve any group. An FP8 cache keeps a key x as x / key_scale, clamped to [-448, 448]
+ * and rounded to the nearest E4M3, and a value likewise. Queries are never rounded to FP8. */
 typedef struct OctavoCacheLayer {
   int32_t group, layer;
+  float key_scale, value_scale; /* Above 0. A plain cache ignores them. */
 } OctavoCacheLayer;
 
 /* `in` holds the query, key and value heads side by side. Each query and key head is
@@ -230,7 +287,8 @@ typedef enum OctavoOpKind {
   OCTAVO_OP_SELECT = 7,
   OCTAVO_OP_GATE = 8,
   OCTAVO_OP_EXPERTS = 9,
-  OCTAVO_OP_DELTA_RULE = 10
+  OCTAVO_OP_DELTA_RULE = 10,
+  OCTAVO_OP_GATHER = 11
 } OctavoOpKind;
 
 typedef struct OctavoOp {
@@ -248,6 +306,7 @@ typedef struct OctavoOp {
     OctavoGate gate;
     OctavoExperts experts;
     OctavoDeltaRule delta_rule;
+    OctavoGather gather;
   };
 } OctavoOp;
 
@@ -269,7 +328,8 @@ typedef struct OctavoLimits {
 
 typedef struct OctavoProgram {
   size_t size;
-  OctavoDType dtype; /* Of keys and values, and of all weights but those that an op calls F32. */
+  OctavoDType dtype;           /* Of all weights but those that are said to be F32. */
+  OctavoPacking cache_packing; /* Of keys and values: OCTAVO_PLAIN, in the dtype, or OCTAVO_FP8. */
   OctavoLimits limits;
   int32_t op_count, value_count, weight_count, cache_group_count;
   const OctavoOp* const* ops;
@@ -280,7 +340,7 @@ typedef struct OctavoProgram {
   /* The value that `sample` reads: output rows, written by a linear. It alone is always F32; the
    * other values have the program's dtype, or F32 if the device asks for `f32_values`. */
   int32_t logits;
-  /* Writes rows of a weight to host memory, as its packing says. It cannot fail, and many
+  /* Writes rows of a weight to host memory, as its format says. It cannot fail, and many
    * threads may call it at once during `load`. */
   void (*read_weight)(void* reader, int32_t weight, int32_t first_row, int32_t row_count, void* out);
   void* reader;

@@ -149,7 +149,7 @@ Value Builder::gate(Value in, OctavoActivationKind kind) { return activation(in,
 Value Builder::sigmoid_gate(Value in, Value gate) {
   OCTAVO_CHECK(in.width == gate.width);
   const Value out = new_value(in.width);
-  new_op(OCTAVO_OP_GATE).gate = {.in = in.id, .gate = gate.id, .out = out.id};
+  new_op(OCTAVO_OP_GATE).gate = {.in = in.id, .gate = gate.id, .addend = OCTAVO_NONE, .out = out.id};
   return out;
 }
 
@@ -235,6 +235,7 @@ Value Builder::experts(Value in, const ExpertsSpec& spec) {
       .out = out.id,
       .router = new_weight(std::move(weights.router)),
       .router_bias = optional(weights.router_bias),
+      .order = OCTAVO_NONE,
       .up = new_weight(std::move(weights.up)),
       .up_bias = optional(weights.up_bias),
       .down = new_weight(std::move(weights.down)),

@@ -19,6 +19,7 @@ std::vector<int32_t*> value_fields(OctavoOp& op) {
     case OCTAVO_OP_GATE: return {&op.gate.in, &op.gate.gate, &op.gate.out};
     case OCTAVO_OP_EXPERTS: return {&op.experts.in, &op.experts.out};
     case OCTAVO_OP_DELTA_RULE: return {&op.delta_rule.in, &op.delta_rule.out};
+    case OCTAVO_OP_GATHER: return {&op.gather.in, &op.gather.more, &op.gather.out};
   }
   check_failed("a known kind of op", __FILE__, __LINE__);
 }

@@ -27,7 +27,7 @@ void with_description(Program& program, const OctavoLimits& limits, const Use& u
   std::vector<OctavoWeight> weights;
   weights.reserve(program.weights.size());
   for (const Weight& weight : program.weights) {
-    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, weight.packing});
+    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, {weight.packing}});
   }
   use(OctavoProgram{
       .size = sizeof(OctavoProgram),

@@ -39,7 +39,7 @@ struct Stack {
 
   static constexpr Stack of(const OctavoWeight& weight, const OctavoExperts& op, bool gated) {
     const int experts = op.count + op.shared;
-    return {weight.packing, gated, experts, weight.rows / experts, weight.columns};
+    return {weight.format.packing, gated, experts, weight.rows / experts, weight.columns};
   }
 
   constexpr int panels() const { return ceil_div(rows, kPanelRows); }

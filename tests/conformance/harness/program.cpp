@@ -142,7 +142,7 @@ int Program::activation(int in, OctavoActivationKind kind, bool gated) {
 
 int Program::gate(int in, int gate) {
   OctavoGate& op = add_op(OCTAVO_OP_GATE, "gate", {in, gate}).gate;
-  op = {.in = in, .gate = gate, .out = add_value_like(in)};
+  op = {.in = in, .gate = gate, .addend = OCTAVO_NONE, .out = add_value_like(in)};
   return op.out;
 }
 
@@ -164,6 +164,7 @@ int Program::experts(int in, const Mixture& mixture) {
         .out = add_value_like(in),
         .router = add_weight(all, width, 1 / std::sqrt(static_cast<float>(width))),
         .router_bias = bias(1, all),
+        .order = OCTAVO_NONE,
         .up = stack(2 * mixture.hidden, width),
         .up_bias = bias(all, 2 * mixture.hidden),
         .down = stack(width, mixture.hidden),
@@ -262,7 +263,7 @@ void Program::finish() {
   if (logits == OCTAVO_NONE) set_logits(linear(select(embed(8)), kVocabulary));
   if (groups.empty()) add_cache_group(1, 1, 64);
   for (const Weight& weight : weights)
-    weight_views_.push_back({"weight", weight.dtype, weight.rows, weight.columns, weight.packing()});
+    weight_views_.push_back({"weight", weight.dtype, weight.rows, weight.columns, {weight.packing()}});
   plan_arena();
 }
 
