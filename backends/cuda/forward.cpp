@@ -7,22 +7,23 @@
 namespace octavo::cuda {
 namespace {
 
-std::array<int32_t, 2> inputs_of(const OctavoOp& op) {
+// The main one first. Any may be OCTAVO_NONE.
+std::vector<int32_t> inputs_of(const OctavoOp& op) {
   switch (op.kind) {
-    case OCTAVO_OP_ADD_POSITIONS: return {op.add_positions.in, OCTAVO_NONE};
+    case OCTAVO_OP_ADD_POSITIONS: return {op.add_positions.in};
     case OCTAVO_OP_NORM: return {op.norm.in, op.norm.residual};
-    case OCTAVO_OP_LINEAR: return {op.linear.in, OCTAVO_NONE};
-    case OCTAVO_OP_ACTIVATION: return {op.activation.in, OCTAVO_NONE};
-    case OCTAVO_OP_ROPE_STORE: return {op.rope_store.in, OCTAVO_NONE};
-    case OCTAVO_OP_ATTENTION: return {op.attention.in, OCTAVO_NONE};
-    case OCTAVO_OP_SELECT: return {op.select.in, OCTAVO_NONE};
-    case OCTAVO_OP_GATE: return {op.gate.in, op.gate.gate};
-    case OCTAVO_OP_EXPERTS: return {op.experts.in, OCTAVO_NONE};
-    case OCTAVO_OP_DELTA_RULE: return {op.delta_rule.in, OCTAVO_NONE};
+    case OCTAVO_OP_LINEAR: return {op.linear.in};
+    case OCTAVO_OP_ACTIVATION: return {op.activation.in};
+    case OCTAVO_OP_ROPE_STORE: return {op.rope_store.in};
+    case OCTAVO_OP_ATTENTION: return {op.attention.in};
+    case OCTAVO_OP_SELECT: return {op.select.in};
+    case OCTAVO_OP_GATE: return {op.gate.in, op.gate.gate, op.gate.addend};
+    case OCTAVO_OP_EXPERTS: return {op.experts.in};
+    case OCTAVO_OP_DELTA_RULE: return {op.delta_rule.in};
     case OCTAVO_OP_GATHER: return {op.gather.in, op.gather.more};
     case OCTAVO_OP_EMBED: break;
   }
-  return {OCTAVO_NONE, OCTAVO_NONE};
+  return {OCTAVO_NONE};
 }
 
 // For each value, the index of the last op that reads it, or -1.
@@ -109,9 +110,18 @@ void Forward::add_single(const OctavoOp& op) {
       return add(op.activation.out, [in, activation = op.activation](auto& queue, auto& out) {
         apply_activation(queue, out, in, activation.kind, activation.gated);
       });
-    case OCTAVO_OP_GATE:
-      return add(op.gate.out,
-                 [in, gate = address(op.gate.gate)](auto& queue, auto& out) { apply_gate(queue, out, in, gate); });
+    case OCTAVO_OP_GATE: {
+      const GateOperands operands = {in, address(op.gate.gate), address(op.gate.addend), values_[op.gate.gate].width};
+      return add(op.gate.out, [operands](auto& queue, auto& out) { apply_gate(queue, out, operands); });
+    }
+    case OCTAVO_OP_GATHER: {
+      const GatherOperands operands = {.in = in,
+                                       .more = address(op.gather.more),
+                                       .order = static_cast<const float*>(weights_[op.gather.order]),
+                                       .in_width = values_[op.gather.in].width,
+                                       .more_width = op.gather.more == OCTAVO_NONE ? 0 : values_[op.gather.more].width};
+      return add(op.gather.out, [operands](auto& queue, auto& out) { gather_columns(queue, out, operands); });
+    }
     case OCTAVO_OP_SELECT:
       return add(op.select.out,
                  [in, rows = arrays.output_rows](auto& queue, auto& out) { select_rows(queue, out, in, rows); });

@@ -74,6 +74,7 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       break;
     case OCTAVO_OP_EXPERTS: require_experts(program, op.experts); break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
+    case OCTAVO_OP_GATHER:
     case OCTAVO_OP_ROPE_STORE:
     case OCTAVO_OP_ATTENTION: break;
     default: refuse("op kind " + std::to_string(op.kind));

@@ -7,6 +7,8 @@ namespace octavo::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kGatherThreads = 512;
+constexpr int kMostStagedBytes = 64 * 1024;
 constexpr int kNormOctets = 2;  // For each thread.
 
 // A thread for each octet of each row.
@@ -22,7 +24,7 @@ __device__ T* element_at(T* matrix, int64_t row, int width, int column) {
 }
 
 template <typename T>
-__global__ void gather_kernel(T* out, const T* in, const int32_t* indices, float scale, int width) {
+__global__ void pick_rows_kernel(T* out, const T* in, const int32_t* indices, float scale, int width) {
   admit_next_kernel();
   const int row = indices[blockIdx.x], column = octet_column();
   await_earlier_kernels();
@@ -33,11 +35,12 @@ __global__ void gather_kernel(T* out, const T* in, const int32_t* indices, float
   store_octet(element_at(out, blockIdx.x, width, column), x);
 }
 
-void gather(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, float scale, bool overlaps) {
+void pick_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, float scale,
+               bool overlaps) {
   LaunchShape shape = octet_shape(out);
   shape.overlaps = overlaps;
   with_element(out.dtype, [&]<typename T>(T) {
-    launch(queue, gather_kernel<T>, shape, static_cast<T*>(out.data), static_cast<const T*>(in), indices, scale,
+    launch(queue, pick_rows_kernel<T>, shape, static_cast<T*>(out.data), static_cast<const T*>(in), indices, scale,
            out.width);
   });
 }
@@ -70,16 +73,68 @@ __global__ void activation_kernel(T* out, const T* in, int width, bool gated) {
 }
 
 template <typename T>
-__global__ void gate_kernel(T* out, const T* in, const T* gates, int width) {
+__global__ void gate_kernel(T* out, const GateOperands op, int width) {
   admit_next_kernel();
   await_earlier_kernels();
   const int column = octet_column();
   if (column >= width) return;
-  Octet x = load_octet(element_at(in, blockIdx.x, width, column));
-  const Octet gate = load_octet(element_at(gates, blockIdx.x, width, column));
+  const auto load = [&](const void* matrix, int matrix_width) {
+    return load_octet(element_at(static_cast<const T*>(matrix), blockIdx.x, matrix_width, column));
+  };
+  Octet x = load(op.in, width), gate;
+  if (op.gate_width >= width) {
+    gate = load(op.gate, op.gate_width);
+  } else {
+    const float first = to_float(*element_at(static_cast<const T*>(op.gate), blockIdx.x, op.gate_width, 0));
+    for (float& element : gate.at) element = first;
+  }
+  const Octet addend = op.addend != nullptr ? load(op.addend, width) : Octet{};
 #pragma unroll
-  for (int i = 0; i < 8; ++i) x.at[i] = times_sigmoid(x.at[i], gate.at[i]);
+  for (int i = 0; i < 8; ++i) x.at[i] = times_sigmoid(x.at[i], gate.at[i]) + addend.at[i];
   store_octet(element_at(out, blockIdx.x, width, column), x);
+}
+
+__device__ void stage_row(uint16_t* target, const uint16_t* row, int width, bool aligned) {
+  if (aligned) {
+    for (int at = 8 * threadIdx.x; at < width; at += 8 * blockDim.x) {
+      *reinterpret_cast<uint4*>(target + at) = *reinterpret_cast<const uint4*>(row + at);
+    }
+  } else {
+    for (int at = threadIdx.x; at < width; at += blockDim.x) target[at] = row[at];
+  }
+}
+
+// A block for each row. Scattered reads are several times cheaper from shared memory, so a row that fits is staged.
+__global__ void __launch_bounds__(kGatherThreads)
+    gather_kernel(uint16_t* out, const GatherOperands op, int width, bool staged) {
+  extern __shared__ __align__(16) uint16_t staging[];
+  admit_next_kernel();
+  await_earlier_kernels();
+  const uint16_t* in = element_at(static_cast<const uint16_t*>(op.in), blockIdx.x, op.in_width, 0);
+  const uint16_t* more = element_at(static_cast<const uint16_t*>(op.more), blockIdx.x, op.more_width, 0);
+  if (staged) {
+    const bool aligned = op.in_width % 8 == 0 && op.more_width % 8 == 0;
+    stage_row(staging, in, op.in_width, aligned);
+    stage_row(staging + op.in_width, more, op.more_width, aligned);
+    __syncthreads();
+    in = staging;
+    more = staging + op.in_width;
+  }
+  const auto pick = [&](float order) -> uint32_t {
+    const int source = static_cast<int>(order);
+    return source < 0 ? 0 : source < op.in_width ? in[source] : more[source - op.in_width];
+  };
+  out = element_at(out, blockIdx.x, width, 0);
+  if (width % 4 == 0) {
+#pragma unroll 4
+    for (int column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x) {
+      const float4 order = __ldg(reinterpret_cast<const float4*>(op.order + column));
+      *reinterpret_cast<uint2*>(out + column) = {pick(order.x) | pick(order.y) << 16, pick(order.z) | pick(order.w)
+                                                                                                          << 16};
+    }
+  } else {
+    for (int column = threadIdx.x; column < width; column += blockDim.x) out[column] = pick(op.order[column]);
+  }
 }
 
 // Rows need not be aligned, so a thread's eight elements lie a block apart.
@@ -174,11 +229,11 @@ __global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
 }  // namespace
 
 void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale) {
-  gather(queue, out, table, tokens, scale, false);
+  pick_rows(queue, out, table, tokens, scale, false);
 }
 
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices) {
-  gather(queue, out, in, indices, 1.0F, true);
+  pick_rows(queue, out, in, indices, 1.0F, true);
 }
 
 void add_positions(const Queue& queue, const Rows& out, const void* in, const void* table, int offset,
@@ -208,11 +263,17 @@ void apply_activation(const Queue& queue, const Rows& out, const void* in, Octav
   });
 }
 
-void apply_gate(const Queue& queue, const Rows& out, const void* in, const void* gate) {
+void apply_gate(const Queue& queue, const Rows& out, const GateOperands& operands) {
   with_element(out.dtype, [&]<typename T>(T) {
-    launch(queue, gate_kernel<T>, octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in),
-           static_cast<const T*>(gate), out.width);
+    launch(queue, gate_kernel<T>, octet_shape(out), static_cast<T*>(out.data), operands, out.width);
   });
+}
+
+void gather_columns(const Queue& queue, const Rows& out, const GatherOperands& operands) {
+  const int row_bytes = (operands.in_width + operands.more_width) * int{sizeof(uint16_t)};
+  const bool staged = row_bytes <= kMostStagedBytes;
+  launch(queue, gather_kernel, {.grid = out.count, .block = kGatherThreads, .shared_bytes = staged ? row_bytes : 0},
+         static_cast<uint16_t*>(out.data), operands, out.width, staged);
 }
 
 void apply_softcap(const Queue& queue, const Rows& rows, float cap) {

@@ -46,8 +46,27 @@ void normalise(const Queue& queue, const Rows& out, const NormOperands& operands
 
 void apply_activation(const Queue& queue, const Rows& out, const void* in, OctavoActivationKind kind, bool gated);
 
-// out = in * sigmoid(gate).
-void apply_gate(const Queue& queue, const Rows& out, const void* in, const void* gate);
+// As OctavoGate. `addend` may be null.
+struct GateOperands {
+  const void* in;
+  const void* gate;
+  const void* addend;
+  int gate_width;
+};
+
+void apply_gate(const Queue& queue, const Rows& out, const GateOperands& operands);
+
+// As OctavoGather. Without `more`, its width is 0.
+struct GatherOperands {
+  const void* in;
+  const void* more;
+  const float* order;
+  int in_width;
+  int more_width;
+};
+
+// All the rows may have any width.
+void gather_columns(const Queue& queue, const Rows& out, const GatherOperands& operands);
 
 // Turns each x into cap * tanh(x / cap), in place. The rows are F32, and of any width.
 void apply_softcap(const Queue& queue, const Rows& rows, float cap);
