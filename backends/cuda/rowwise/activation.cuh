@@ -6,7 +6,14 @@
 
 namespace octavo::cuda {
 
-__device__ inline float times_sigmoid(float x, float argument) { return __fdividef(x, 1.0F + __expf(-argument)); }
+// Subnormals would make no difference here, and minding them would double the instructions.
+__device__ inline float times_sigmoid(float x, float argument) {
+  constexpr float kLog2E = 1.44269504F;
+  float power, sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-kLog2E * argument));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1.0F + power));
+  return x * sigmoid;
+}
 
 template <OctavoActivationKind Kind>
 __device__ inline float activate(float x) {
