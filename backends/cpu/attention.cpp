@@ -63,8 +63,9 @@ class Attention::Queries {
   float* own_results() const { return totals_ + results_size(); }
 
   void load(const float* in) const {
+    const float scale = op_.scale * cache_.key_unit(op_.cache);
     for (int query = 0; query < count_; ++query) {
-      kernels_.scale_by(in + offset_in_value(query), op_.scale, head_dim_, queries_ + query * stride_);
+      kernels_.scale_by(in + offset_in_value(query), scale, head_dim_, queries_ + query * stride_);
     }
   }
 
@@ -100,7 +101,8 @@ class Attention::Queries {
       const float* const total = totals_ + query * stride_;
       const SoftmaxScale scale = scale_of(total);
       const float sink = sinks ? std::exp(sinks[head(query)] - scale.max) : 0;
-      kernels_.scale_by(total, 1 / (scale.sum + sink), head_dim_, out + offset_in_value(query));
+      kernels_.scale_by(total, cache_.value_unit(op_.cache) / (scale.sum + sink), head_dim_,
+                        out + offset_in_value(query));
     }
   }
 
@@ -180,7 +182,7 @@ class Attention::Queries {
 
   void score(const SegmentStrips& strips, Range queries, Range keys, float* scores) const {
     for (int key = keys.begin; key < keys.end; key += kPanelWidth) {
-      kernels_.multiply[cache_.dtype()]({
+      kernels_.multiply[cache_.strip_type()]({
           .rows = queries.size(),
           .depth = head_dim_,
           .left = queries_ + queries.begin * stride_,
@@ -214,10 +216,10 @@ class Attention::Queries {
           .out_stride = stride_,
           .upcoming = strips.keys[keys.begin / kBlockSize],
       };
-      if (keys.begin < aligned) kernels_.add_steps[cache_.dtype()](product, keys.begin, aligned);
+      if (keys.begin < aligned) kernels_.add_steps[cache_.strip_type()](product, keys.begin, aligned);
       product.left += aligned;
       product.strips += aligned / kBlockSize * kPanelStrips;
-      if (product.depth > 0) kernels_.multiply[cache_.dtype()](product);
+      if (product.depth > 0) kernels_.multiply[cache_.strip_type()](product);
     }
   }
 

@@ -11,6 +11,8 @@ namespace octavo::cpu {
 namespace {
 
 constexpr int kMostThreads = 4096;
+// An outlier coarsens only this many inputs, and scaling their sum costs little beside multiplying them.
+constexpr int kInputGroup = 64;
 
 const char* isa_cap() {
   const char* cap = std::getenv("OCTAVO_CPU_ISA");
@@ -45,6 +47,8 @@ OctavoDeviceInfo Device::describe() const {
       .is_host = true,
       .f32_values = true,
       .keeps_rule = true,
+      .int8_inputs = true,
+      .int8_input_group = kInputGroup,
   };
   const int threads = pool_.size();
   std::snprintf(info.name, sizeof info.name, "CPU (%s, %d thread%s)", kernels_.isa, threads, threads == 1 ? "" : "s");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/gather.h"
 #include "cpu/linear.h"
 #include "cpu/program.h"
 
@@ -17,6 +18,16 @@ size_t turns_bytes(const OctavoProgram& program) {
   return program.limits.tokens * head_dim * sizeof(float);
 }
 
+size_t rounded_bytes(const OctavoProgram& program) {
+  size_t row_bytes = 0;
+  for (const OctavoOp* op : ops_of(program)) {
+    if (op->kind != OCTAVO_OP_LINEAR) continue;
+    const OctavoWeight& weight = program.weights[op->linear.weight];
+    row_bytes = std::max(row_bytes, rounded_row_bytes(weight.format, weight.columns));
+  }
+  return program.limits.tokens * row_bytes;
+}
+
 }  // namespace
 
 Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& program)
@@ -25,6 +36,7 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
       cache_(program, pages),
       values_(program.values, program.values + program.value_count),
       arena_(program.arena_bytes, "the activations"),
+      rounded_(rounded_bytes(program), "the rounded inputs"),
       weights_(program, device.pool()),
       attention_(device, cache_, program),
       experts_(device, weights_, program),
@@ -35,7 +47,7 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
 
 size_t Executor::workspace_bytes(const OctavoProgram& program, int threads) {
   return program.arena_bytes + Attention::workspace_bytes(program, threads) + Experts::workspace_bytes(program) +
-         DeltaRule::workspace_bytes(program, threads) + turns_bytes(program);
+         DeltaRule::workspace_bytes(program, threads) + turns_bytes(program) + rounded_bytes(program);
 }
 
 void Executor::run(const Batch& batch) {
@@ -53,7 +65,7 @@ void Executor::run(const Batch& batch) {
       case OCTAVO_OP_GATE: run(op.gate, batch); break;
       case OCTAVO_OP_EXPERTS: run(op.experts, batch); break;
       case OCTAVO_OP_DELTA_RULE: run(op.delta_rule, batch); break;
-      case OCTAVO_OP_GATHER: break;  // Refused at load.
+      case OCTAVO_OP_GATHER: run(op.gather, batch); break;
     }
   }
 }
@@ -93,7 +105,7 @@ void Executor::run(const OctavoNorm& op, const Batch& batch) {
 
 void Executor::run(const OctavoLinear& op, const Batch& batch) {
   run_linear(device_, {row(op.in, 0), row_count(op.out, batch), weights_.matrix(op.weight), weights_.vector(op.bias),
-                       row(op.out, 0)});
+                       row(op.out, 0), rounded_.data()});
   if (op.softcap > 0)
     for_rows(op.out, batch, [&](int i) { kernels_.soft_cap(row(op.out, i), width(op.out), op.softcap); });
 }
@@ -159,8 +171,23 @@ void Executor::run(const OctavoSelect& op, const Batch& batch) {
 }
 
 void Executor::run(const OctavoGate& op, const Batch& batch) {
-  for_rows(op.out, batch,
-           [&](int i) { kernels_.sigmoid_gate(row(op.in, i), row(op.gate, i), width(op.out), row(op.out, i)); });
+  const int count = width(op.out);
+  for_rows(op.out, batch, [&](int i) {
+    float* const out = row(op.out, i);
+    if (width(op.gate) < count) {
+      kernels_.scale_by(row(op.in, i), 1 / (1 + std::exp(-*row(op.gate, i))), count, out);
+    } else {
+      kernels_.sigmoid_gate(row(op.in, i), row(op.gate, i), count, out);
+    }
+    if (op.addend != OCTAVO_NONE) kernels_.blend(out, 1, row(op.addend, i), 1, count, out);
+  });
+}
+
+void Executor::run(const OctavoGather& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) {
+    const float* const more = row(op.more == OCTAVO_NONE ? op.in : op.more, i);
+    gather(weights_.vector(op.order), {row(op.in, i), row(op.in, i + 1)}, more, {row(op.out, i), row(op.out, i + 1)});
+  });
 }
 
 void Executor::run(const OctavoExperts& op, const Batch& batch) {

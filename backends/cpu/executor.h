@@ -47,6 +47,7 @@ class Executor {
   void run(const OctavoAttention& op, const Batch& batch);
   void run(const OctavoSelect& op, const Batch& batch);
   void run(const OctavoGate& op, const Batch& batch);
+  void run(const OctavoGather& op, const Batch& batch);
   void run(const OctavoExperts& op, const Batch& batch);
   void run(const OctavoDeltaRule& op, const Batch& batch);
 
@@ -59,6 +60,7 @@ class Executor {
   std::vector<OctavoOp> ops_;
   std::vector<OctavoValue> values_;
   Memory arena_;
+  Memory rounded_;  // A linear's input.
   Weights weights_;
   Attention attention_;
   Experts experts_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "cpu/gather.h"
 #include "cpu/linear.h"
 #include "cpu/program.h"
 
@@ -20,17 +21,28 @@ struct Pick {
 };
 
 struct Shape {
-  Shape(const OctavoExperts& op, int in, int inner, int out)
-      : experts(op.count + op.shared), picks(op.chosen + op.shared), in_width(in), inner_width(inner), out_width(out) {}
+  // A Matrix is an OctavoWeight or a PackedMatrix.
+  template <typename Matrix>
+  Shape(const OctavoExperts& op, int in, const Matrix& up, const Matrix& down, int out)
+      : experts(op.count + op.shared),
+        picks(op.chosen + op.shared),
+        in_width(in),
+        ordered_width(up.columns),
+        inner_width(down.columns),
+        out_width(out),
+        rounded_bytes(
+            std::max(rounded_row_bytes(up.format, up.columns), rounded_row_bytes(down.format, down.columns))) {}
 
-  size_t copy_width() const { return std::max(in_width, out_width); }
+  size_t copy_width() const { return std::max(ordered_width, out_width); }
   size_t token_bytes() const {
-    return (experts + picks * (copy_width() + 2 * inner_width)) * sizeof(float) + picks * sizeof(Pick);
+    return (experts + picks * (copy_width() + 2 * inner_width)) * sizeof(float) +
+           picks * (rounded_bytes + sizeof(Pick));
   }
   int round_tokens() const { return static_cast<int>(std::max<size_t>(kRoundBytes / token_bytes(), 1)); }
 
   int experts, picks;
-  size_t in_width, inner_width, out_width;
+  size_t in_width, ordered_width, inner_width, out_width;
+  size_t rounded_bytes;  // For the input of either product.
 };
 
 // Writes a token's picks but for their rows: the chosen experts, best first, and then the shared ones.
@@ -71,7 +83,8 @@ class Experts::Round {
         shape_(shape),
         tokens_(tokens),
         copy_count_(static_cast<size_t>(tokens) * shape.picks),
-        copies_(experts.workspace_.data<float>()),
+        rounded_(experts.workspace_.data()),
+        copies_(reinterpret_cast<float*>(rounded_ + copy_count_ * shape.rounded_bytes)),
         gates_(copies_ + copy_count_ * shape.copy_width()),
         ups_(gates_ + copy_count_ * shape.inner_width),
         scores_(ups_ + copy_count_ * shape.inner_width),
@@ -118,9 +131,18 @@ class Experts::Round {
   }
 
   void scatter(const float* in) const {
-    const size_t width = shape_.in_width;
+    const size_t width = shape_.ordered_width;
+    const float* const orders = weights_.vector(op_.order);
     pool_.for_rows(tokens_, width * shape_.picks, [&](int token) {
-      for (const Pick& pick : picks_of(token)) std::copy_n(in + token * width, width, copies_ + pick.row * width);
+      const std::span row(in + token * shape_.in_width, shape_.in_width);
+      for (const Pick& pick : picks_of(token)) {
+        float* const copy = copies_ + pick.row * width;
+        if (orders) {
+          gather(orders + pick.expert * width, row, row.data(), {copy, width});
+        } else {
+          std::ranges::copy(row, copy);
+        }
+      }
     });
   }
 
@@ -136,10 +158,11 @@ class Experts::Round {
   Linear linear(const float* in, int weight, int bias, int index, float* out) const {
     const PackedMatrix matrix = weights_.matrix(weight)[index];
     const float* const biases = weights_.vector(bias);
-    return {in, static_cast<int>(copy_count_), matrix, biases ? biases + index * matrix.rows : nullptr, out};
+    return {in, static_cast<int>(copy_count_), matrix, biases ? biases + index * matrix.rows : nullptr, out, rounded_};
   }
 
   void multiply_up() const {
+    round_input(experts_.device_, linear(copies_, op_.up, OCTAVO_NONE, 0, nullptr));
     for_blocks(op_.up, [&](const Block& block, Range panels) {
       multiply_block(kernels_, linear(copies_, op_.up, op_.up_bias, 2 * block.expert, gates_), block.rows, panels);
       multiply_block(kernels_, linear(copies_, op_.up, op_.up_bias, 2 * block.expert + 1, ups_), block.rows, panels);
@@ -157,6 +180,7 @@ class Experts::Round {
   }
 
   void multiply_down() const {
+    round_input(experts_.device_, linear(gates_, op_.down, OCTAVO_NONE, 0, nullptr));
     for_blocks(op_.down, [&](const Block& block, Range panels) {
       multiply_block(kernels_, linear(gates_, op_.down, op_.down_bias, block.expert, copies_), block.rows, panels);
     });
@@ -180,6 +204,7 @@ class Experts::Round {
   const Shape& shape_;
   int tokens_;
   size_t copy_count_;
+  std::byte* rounded_;
   float* copies_;  // The experts' inputs, and later their results.
   float* gates_;   // g, and later h.
   float* ups_;
@@ -202,14 +227,16 @@ size_t Experts::workspace_bytes(const OctavoProgram& program) {
   for (const OctavoOp* each : ops_of(program)) {
     if (each->kind != OCTAVO_OP_EXPERTS) continue;
     const OctavoExperts& op = each->experts;
-    const Shape shape(op, program.values[op.in].width, program.weights[op.down].columns, program.values[op.out].width);
+    const Shape shape(op, program.values[op.in].width, program.weights[op.up], program.weights[op.down],
+                      program.values[op.out].width);
     bytes = std::max(bytes, shape.token_bytes() * std::min(shape.round_tokens(), program.limits.tokens));
   }
   return bytes;
 }
 
 void Experts::run(const OctavoExperts& op, const float* in, int rows, float* out) {
-  const Shape shape(op, weights_.columns(op.up), weights_.columns(op.down), weights_.rows(op.down));
+  const Shape shape(op, weights_.columns(op.router), weights_.matrix(op.up), weights_.matrix(op.down),
+                    weights_.rows(op.down));
   const int rounds = ceil_div(rows, shape.round_tokens());
   for (int round = 0; round < rounds; ++round) {
     const Range tokens = part_of({0, rows}, rounds, round);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <vector>
 
 #include "common/entry.h"
 
@@ -14,21 +15,24 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/integer-inl.h"
 #include "cpu/simd/logits-inl.h"
-#include "cpu/simd/mxfp4-inl.h"
 #include "cpu/simd/product-inl.h"
 #include "cpu/simd/recurrence-inl.h"
 #include "cpu/simd/row-inl.h"
+#include "cpu/simd/widen-inl.h"
 
 namespace octavo::cpu::HWY_NAMESPACE {
 
 constexpr Kernels kKernels = {
     .isa = kIsa,
-    .multiply = {multiply<float>, multiply<hwy::float16_t>, multiply<hwy::bfloat16_t>},
-    .add_steps = {add_steps<float>, add_steps<hwy::float16_t>, add_steps<hwy::bfloat16_t>},
+    .multiply = {multiply<float>, multiply<hwy::float16_t>, multiply<hwy::bfloat16_t>, multiply<Fp8>},
+    .add_steps = {add_steps<float>, add_steps<hwy::float16_t>, add_steps<hwy::bfloat16_t>, add_steps<Fp8>},
     .narrow = {narrow<float>, narrow<hwy::float16_t>, narrow<hwy::bfloat16_t>},
-    .multiply_mxfp4_row = multiply_mxfp4_row,
-    .widen_mxfp4 = widen_mxfp4,
+    .narrow_fp8 = narrow_fp8,
+    .widening = {{}, kWidening<OCTAVO_MXFP4>, kWidening<OCTAVO_INT4>, kWidening<OCTAVO_INT8>, kWidening<OCTAVO_FP8>},
+    .int4 = kIntegers<WithoutDot<OCTAVO_INT4>>,
+    .int8 = kIntegers<WithoutDot<OCTAVO_INT8>>,
     .scale_by = scale_by,
     .blend = blend,
     .normalise = normalise,
@@ -46,6 +50,15 @@ constexpr Kernels kKernels = {
     .count_at_least = count_at_least,
 };
 
+// The same but for integer products, which use the dot-product instructions.
+constexpr Kernels kDotKernels = [] {
+  Kernels kernels = kKernels;
+  kernels.isa = kDotIsa;
+  kernels.int4 = kIntegers<Dot<OCTAVO_INT4>>;
+  kernels.int8 = kIntegers<Dot<OCTAVO_INT8>>;
+  return kernels;
+}();
+
 }  // namespace octavo::cpu::HWY_NAMESPACE
 
 #if HWY_ONCE
@@ -55,28 +68,26 @@ Kernels choose_kernels(const char* cap) {
   struct Choice {
     int64_t target;  // Highway gives better targets lower bits.
     const Kernels* kernels;
+    bool (*has_extension)();
   };
-#define OCTAVO_CHOICE(TARGET, NAMESPACE) {TARGET, &NAMESPACE::kKernels},
-  const Choice choices[] = {HWY_VISIT_TARGETS(OCTAVO_CHOICE)};
-#undef OCTAVO_CHOICE
+#define OCTAVO_CHOICES(TARGET, NAMESPACE) \
+  {TARGET, &NAMESPACE::kDotKernels, NAMESPACE::has_dot}, {TARGET, &NAMESPACE::kKernels, nullptr},
+  std::vector<Choice> choices = {HWY_VISIT_TARGETS(OCTAVO_CHOICES)};
+#undef OCTAVO_CHOICES
+  std::erase_if(choices, [](const Choice& choice) { return choice.kernels->isa == nullptr; });
+  std::ranges::stable_sort(choices, {}, &Choice::target);
 
   const std::string wanted = cap;
-  int64_t allowed = wanted.empty() ? -1 : wanted == "baseline" ? HWY_STATIC_TARGET : 0;
+  const int64_t supported = HWY_SUPPORTED_TARGETS | HWY_STATIC_TARGET;
+  bool allowed = wanted.empty();
   std::string names;
-  for (const Choice& choice : choices) {
-    if (wanted == choice.kernels->isa) allowed = ~(choice.target - 1);
-    if (choice.target != HWY_STATIC_TARGET) names += std::string(choice.kernels->isa) + ", ";
+  for (const auto& [target, kernels, has_extension] : choices) {
+    allowed = allowed || wanted == kernels->isa;
+    if (allowed && (target & supported) != 0 && (!has_extension || has_extension())) return *kernels;
+    names += (names.empty() ? "" : ", ") + std::string(kernels->isa);
   }
-  if (allowed == 0) {
-    names += HWY_STATIC_DISPATCH(kIsa);
-    throw backend::Failure(OCTAVO_UNSUPPORTED, "OCTAVO_CPU_ISA must be one of " + names + ", not '" + wanted + "'");
-  }
-  allowed &= HWY_SUPPORTED_TARGETS;
-  Choice best = {HWY_STATIC_TARGET, &HWY_STATIC_DISPATCH(kKernels)};
-  for (const Choice& choice : choices) {
-    if ((choice.target & allowed) != 0 && choice.target < best.target) best = choice;
-  }
-  return *best.kernels;
+  if (wanted == "baseline") return HWY_STATIC_DISPATCH(kKernels);
+  throw backend::Failure(OCTAVO_UNSUPPORTED, "OCTAVO_CPU_ISA must be one of " + names + ", not '" + wanted + "'");
 }
 
 }  // namespace octavo::cpu

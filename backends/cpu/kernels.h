@@ -8,6 +8,7 @@
 
 #include <cstddef>
 
+#include "cpu/packed.h"
 #include "cpu/strip.h"
 
 namespace octavo::cpu {
@@ -73,19 +74,34 @@ struct SoftmaxScale {
   float max, sum;
 };
 
+// For packed weights and F32 inputs. They take the place of a Product's strips.
+struct WideningKernels {
+  void (*multiply_row)(const Product& product, const PackedSteps& weights);
+  // Writes a panel's F32 strips one after another, each `depth` steps deep.
+  void (*widen)(const PackedSteps& weights, int depth, float* strips);
+};
+
+// For integer weights and rounded inputs. A product of these may be cut between any two runs.
+struct IntegerKernels {
+  int longest_run;
+  size_t input_bytes;  // Of one number.
+  void (*round)(const float* in, int count, const Rounding& how, std::byte* out);
+  void (*multiply)(const Product& product, const PackedSteps& weights, const RoundedRows& left);
+};
+
 struct Kernels {
   const char* isa;
 
-  // Indexed by the OctavoDType of the strips or of `out`.
-  void (*multiply[3])(const Product& product);
+  // Indexed by what the strips or `out` hold.
+  void (*multiply[4])(const Product& product);
   // Adds steps from `begin` to `end` to `out` itself. They lie in one run, but may start anywhere in it. Slower.
-  void (*add_steps[3])(const Product& product, int begin, int end);
+  void (*add_steps[4])(const Product& product, int begin, int end);
   void (*narrow[3])(const float* in, int count, void* out);
+  // out = in / scale, clamped and rounded. May write up to the next multiple of kStripWidth.
+  void (*narrow_fp8)(const float* in, float scale, int count, Fp8* out);
 
-  // For one row, where the first of `strips` points to Mxfp4Blocks.
-  void (*multiply_mxfp4_row)(const Product& product);
-  // Writes a panel's F32 strips one after another, each `depth` steps deep.
-  void (*widen_mxfp4)(const Mxfp4Block* blocks, int depth, float* strips);
+  WideningKernels widening[OCTAVO_FP8 + 1];  // Indexed by the OctavoPacking.
+  IntegerKernels int4, int8;
 
   void (*scale_by)(const float* in, float factor, int count, float* out);
   // out = a * a_scale + b * b_scale.

@@ -6,8 +6,12 @@
 namespace octavo::cpu {
 namespace {
 
-size_t block_bytes(OctavoDType dtype, size_t head_dim) {
-  return 2 * round_up(head_dim, kStripWidth) * KvCache::kBlockSize * element_bytes(dtype);
+size_t cached_element_bytes(const OctavoProgram& program) {
+  return program.cache_packing == OCTAVO_FP8 ? sizeof(Fp8) : element_bytes(program.dtype);
+}
+
+size_t block_bytes(size_t element_bytes, size_t head_dim) {
+  return 2 * round_up(head_dim, kStripWidth) * KvCache::kBlockSize * element_bytes;
 }
 
 }  // namespace
@@ -15,6 +19,8 @@ size_t block_bytes(OctavoDType dtype, size_t head_dim) {
 KvCache::KvCache(const OctavoProgram& program, const Pages& pages)
     : pages_(pages),
       dtype_(program.dtype),
+      is_fp8_(program.cache_packing == OCTAVO_FP8),
+      element_bytes_(cached_element_bytes(program)),
       page_size_(program.limits.page_size),
       groups_(program.cache_groups, program.cache_groups + program.cache_group_count) {}
 
@@ -22,7 +28,8 @@ size_t KvCache::page_bytes(const OctavoProgram& program) {
   const int blocks = program.limits.page_size / kBlockSize;
   size_t bytes = 0;
   for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
-    bytes = std::max(bytes, block_bytes(program.dtype, group.head_dim) * blocks * group.kv_heads * group.layers);
+    bytes = std::max(
+        bytes, block_bytes(cached_element_bytes(program), group.head_dim) * blocks * group.kv_heads * group.layers);
   }
   return bytes;
 }
@@ -31,7 +38,7 @@ std::byte* KvCache::block(const PageTables& pages, OctavoCacheLayer layer, int h
   const OctavoCacheGroup& group = shape(layer);
   const size_t head_index = static_cast<size_t>(layer.layer) * group.kv_heads + head;
   const size_t block_index = (head_index * page_size_ + position % page_size_) / kBlockSize;
-  return pages_[pages[layer.group][position / page_size_]] + block_index * block_bytes(dtype_, group.head_dim);
+  return pages_[pages[layer.group][position / page_size_]] + block_index * block_bytes(element_bytes_, group.head_dim);
 }
 
 void KvCache::store(const Kernels& kernels, const Batch::Row& row, OctavoCacheLayer layer, int head, const float* key,
@@ -39,18 +46,27 @@ void KvCache::store(const Kernels& kernels, const Batch::Row& row, OctavoCacheLa
   const size_t head_dim = shape(layer).head_dim;
   const size_t place = row.position % kBlockSize;
   std::byte* const start = block(*row.pages, layer, head, row.position);
-  with_type(dtype_, [&]<typename T>(T) {
+  const auto store_as = [&]<typename T>(T) {
     T narrowed[kMaxHeadDim];
+    const auto narrow = [&](const float* in, float scale) {
+      if constexpr (std::is_same_v<T, Fp8>) {
+        kernels.narrow_fp8(in, scale, head_dim, narrowed);
+      } else {
+        kernels.narrow[dtype_](in, head_dim, narrowed);
+      }
+    };
     T* const keys = reinterpret_cast<T*>(start);
-    kernels.narrow[dtype_](key, head_dim, narrowed);
+    narrow(key, layer.key_scale);
     for (size_t i = 0; i < head_dim; ++i) keys[strip_index<T>(i, place)] = narrowed[i];
 
     T* const values = reinterpret_cast<T*>(start + value_offset(head_dim, 0));
-    kernels.narrow[dtype_](value, head_dim, narrowed);
+    narrow(value, layer.value_scale);
     for (size_t i = 0; i < head_dim; ++i) {
       values[strip_index<T>(i / kStripWidth * kBlockSize + place, i % kStripWidth)] = narrowed[i];
     }
-  });
+  };
+  if (is_fp8_) return store_as(Fp8{});
+  with_type(dtype_, store_as);
 }
 
 }  // namespace octavo::cpu

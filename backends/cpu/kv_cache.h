@@ -11,7 +11,7 @@
 
 namespace octavo::cpu {
 
-// Keys and values in the program's dtype, laid out as the right-hand sides of attention's two products.
+// Keys and values in the program's dtype or FP8, laid out as the right-hand sides of attention's two products.
 //
 // A page is contiguous, so only pages in use take memory. It holds, by layer and then by head, a block for each 16
 // positions. A block is one strip of keys, with a column for each position, and then a strip of values for each 16
@@ -26,14 +26,18 @@ class KvCache {
   // What a page of the largest group takes.
   static size_t page_bytes(const OctavoProgram& program);
 
-  OctavoDType dtype() const { return dtype_; }
+  // Indexes the kernels that read its strips.
+  int strip_type() const { return is_fp8_ ? kFp8Strip : dtype_; }
+  // What those read must be multiplied by these.
+  float key_unit(OctavoCacheLayer layer) const { return is_fp8_ ? layer.key_scale * Fp8::kUnit : 1; }
+  float value_unit(OctavoCacheLayer layer) const { return is_fp8_ ? layer.value_scale * Fp8::kUnit : 1; }
   const OctavoCacheGroup& shape(OctavoCacheLayer layer) const { return groups_[layer.group]; }
 
   // The block that holds `position`.
   std::byte* block(const PageTables& pages, OctavoCacheLayer layer, int head, int position) const;
   // Where a block's strip of values for dimensions from 16 * `strip` starts.
   size_t value_offset(int head_dim, int strip) const {
-    return (round_up(head_dim, kStripWidth) + strip * kBlockSize) * kStripWidth * element_bytes(dtype_);
+    return (round_up(head_dim, kStripWidth) + strip * kBlockSize) * kStripWidth * element_bytes_;
   }
 
   void store(const Kernels& kernels, const Batch::Row& row, OctavoCacheLayer layer, int head, const float* key,
@@ -42,6 +46,8 @@ class KvCache {
  private:
   const Pages& pages_;
   OctavoDType dtype_;
+  bool is_fp8_;
+  size_t element_bytes_;
   int page_size_;
   std::vector<OctavoCacheGroup> groups_;
 };

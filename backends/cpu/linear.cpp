@@ -6,20 +6,19 @@ namespace octavo::cpu {
 namespace {
 
 constexpr int kBlockDepth = 1024;
-// The steps of an MXFP4 panel that are widened at once: few enough to stay in the L1 cache.
-constexpr int kWidenedDepth = 3 * Mxfp4Block::kSteps;
+// The steps of a packed panel that are widened at once: few enough to stay in the L1 cache.
+constexpr int kWidenedDepth = 3 * kPackedSteps;
 
-// Some steps of one panel of a weight, and the kernel that reads them.
-struct Panel {
-  int index;
+// Some rows of the input, times some steps of one panel of the weight.
+struct Piece {
+  Range rows;
+  int panel;
   Range steps;
-  void (*multiply)(const Product&);
-  const std::byte* strips[kPanelStrips];
-  bool prefetches_next = false;
 };
 
-// The kernel writes whole panels, so the last columns of a ragged output go through a buffer.
-void multiply_ragged(void (*multiply)(const Product&), Product product, int columns) {
+// Kernels write whole panels, so the last columns of a ragged output go through a buffer.
+template <typename Multiply>
+void multiply_ragged(Product product, int columns, const Multiply& multiply) {
   float buffer[kTileRows][kPanelWidth] = {};
   float* const out = product.out;
   const size_t out_stride = product.out_stride;
@@ -32,23 +31,24 @@ void multiply_ragged(void (*multiply)(const Product&), Product product, int colu
   for (int row = 0; row < product.rows; ++row) std::copy_n(buffer[row], columns, out + row * out_stride);
 }
 
-void multiply_panel(const Linear& linear, Range rows, const Panel& panel) {
+// Calls multiply(product, tile's index, tile's first row) for each tile. The products lack their right-hand side.
+template <typename Multiply>
+void for_tiles(const Linear& linear, const Piece& piece, const Multiply& multiply) {
   const PackedMatrix& weight = linear.weight;
-  const Range steps = panel.steps;
-  const int first_column = panel.index * kPanelWidth;
+  const Range steps = piece.steps;
+  const int first_column = piece.panel * kPanelWidth;
   const int columns = std::min(kPanelWidth, weight.rows - first_column);
   Product product = {
       .depth = steps.size(),
       .left_stride = static_cast<size_t>(weight.columns),
-      .strips = panel.strips,
       .strip_count = ceil_div(columns, kStripWidth),
       .run_depth = steps.size(),
       .start = linear.bias ? linear.bias + first_column : kZeroRow,
       .out_stride = static_cast<size_t>(weight.rows),
   };
-  const int tiles = ceil_div(rows.size(), kTileRows);
+  const int tiles = ceil_div(piece.rows.size(), kTileRows);
   for (int index = 0; index < tiles; ++index) {
-    const Range tile = part_of(rows, tiles, index);
+    const Range tile = part_of(piece.rows, tiles, index);
     product.rows = tile.size();
     product.left = linear.in + tile.begin * product.left_stride + steps.begin;
     product.out = linear.out + tile.begin * product.out_stride + first_column;
@@ -56,62 +56,109 @@ void multiply_panel(const Linear& linear, Range rows, const Panel& panel) {
       product.start = product.out;
       product.start_stride = product.out_stride;
     }
-    // The first tile waits for this panel. The next four each fetch a strip of the next one.
-    const bool fetches = panel.prefetches_next && index >= 1 && index <= kPanelStrips;
-    product.upcoming = fetches ? panel.strips[index - 1] + weight.panel_bytes() : panel.strips[0];
-    product.upcoming_step = fetches ? 2 * weight.step_bytes() : 0;
     if (columns == kPanelWidth) {
-      panel.multiply(product);
+      multiply(product, index, tile.begin);
     } else {
-      multiply_ragged(panel.multiply, product, columns);
+      multiply_ragged(product, columns, [&](Product& whole) { multiply(whole, index, tile.begin); });
     }
   }
 }
 
-void multiply_plain(const Kernels& kernels, const Linear& linear, Range rows, int index, Range steps) {
+void multiply_plain(const Kernels& kernels, const Linear& linear, const Piece& piece) {
   const PackedMatrix& weight = linear.weight;
-  Panel panel = {.index = index, .steps = steps, .multiply = kernels.multiply[weight.dtype], .prefetches_next = true};
+  const std::byte* strips[kPanelStrips];
   for (int s = 0; s < kPanelStrips; ++s) {
-    panel.strips[s] = weight.strip(index * kPanelStrips + s) + steps.begin * weight.step_bytes();
+    strips[s] = weight.strip(piece.panel * kPanelStrips + s) + piece.steps.begin * weight.step_bytes();
   }
-  multiply_panel(linear, rows, panel);
+  for_tiles(linear, piece, [&](Product& product, int tile, int /*first_row*/) {
+    // The first tile waits for this panel. The next four each fetch a strip of the next one.
+    const bool fetches = tile >= 1 && tile <= kPanelStrips;
+    product.strips = strips;
+    product.upcoming = fetches ? strips[tile - 1] + kPanelStrips * weight.strip_bytes() : strips[0];
+    product.upcoming_step = fetches ? 2 * weight.step_bytes() : 0;
+    kernels.multiply[weight.dtype](product);
+  });
 }
 
 // One row widens the weights in registers. More share that work through a buffer.
-void multiply_mxfp4(const Kernels& kernels, const Linear& linear, Range rows, int index, Range steps) {
-  const auto blocks_from = [&](int step) { return linear.weight.blocks(index) + step / Mxfp4Block::kSteps; };
-  if (rows.size() == 1) {
-    const auto* const blocks = reinterpret_cast<const std::byte*>(blocks_from(steps.begin));
-    return multiply_panel(linear, rows, {index, steps, kernels.multiply_mxfp4_row, {blocks}});
+void multiply_widened(const Kernels& kernels, const Linear& linear, const Piece& piece) {
+  const WideningKernels& widening = kernels.widening[linear.weight.format.packing];
+  PackedSteps weights = {linear.weight.layout(), linear.weight.panel(piece.panel), piece.steps.begin};
+  if (piece.rows.size() == 1) {
+    return for_tiles(linear, piece, [&](const Product& product, int, int) { widening.multiply_row(product, weights); });
   }
   alignas(64) float widened[kWidenedDepth * kPanelWidth];
-  for (int step = steps.begin; step < steps.end; step += kWidenedDepth) {
-    const int depth = std::min(kWidenedDepth, steps.end - step);
-    kernels.widen_mxfp4(blocks_from(step), depth, widened);
-    Panel panel = {.index = index, .steps = {step, step + depth}, .multiply = kernels.multiply[OCTAVO_F32]};
+  for (; weights.first < piece.steps.end; weights.first += kWidenedDepth) {
+    const int depth = std::min(kWidenedDepth, piece.steps.end - weights.first);
+    widening.widen(weights, depth, widened);
+    const std::byte* strips[kPanelStrips];
     for (int s = 0; s < kPanelStrips; ++s) {
-      panel.strips[s] = reinterpret_cast<const std::byte*>(widened + s * depth * kStripWidth);
+      strips[s] = reinterpret_cast<const std::byte*>(widened + s * depth * kStripWidth);
     }
-    multiply_panel(linear, rows, panel);
+    for_tiles(linear, {piece.rows, piece.panel, {weights.first, weights.first + depth}},
+              [&](Product& product, int, int) {
+                product.strips = strips;
+                product.upcoming = strips[0];
+                kernels.multiply[OCTAVO_F32](product);
+              });
   }
+}
+
+const IntegerKernels& integer_kernels(const Kernels& kernels, const PackedMatrix& weight) {
+  return weight.format.packing == OCTAVO_INT4 ? kernels.int4 : kernels.int8;
+}
+
+// Depends on the weight alone, as the order of the sums must.
+Rounding rounding_for(const IntegerKernels& integers, const PackedMatrix& weight) {
+  const int group = weight.format.input_group > 0 ? weight.format.input_group : weight.columns;
+  return {group, std::min({group, weight.layout().group, integers.longest_run}), weight.format.input_scale};
+}
+
+void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece& piece) {
+  const PackedMatrix& weight = linear.weight;
+  const IntegerKernels& integers = integer_kernels(kernels, weight);
+  const PackedSteps weights = {weight.layout(), weight.panel(piece.panel), piece.steps.begin};
+  const int run = rounding_for(integers, weight).run;
+  const size_t stride = rounded_row_bytes(weight.format, weight.columns);
+  const std::byte* const runs = linear.rounded + weights.first / run * (sizeof(RunHeader) + run * integers.input_bytes);
+  for_tiles(linear, piece, [&](const Product& product, int /*tile*/, int first_row) {
+    integers.multiply(product, weights, {runs + first_row * stride, stride, run});
+  });
 }
 
 }  // namespace
 
+size_t rounded_row_bytes(const OctavoFormat& format, int columns) {
+  if (format.input == OCTAVO_PLAIN) return 0;
+  return round_up(columns / kPackedSteps * (sizeof(RunHeader) + kPackedSteps * sizeof(int16_t)), 64);
+}
+
+void round_input(Device& device, const Linear& linear) {
+  const PackedMatrix& weight = linear.weight;
+  const size_t stride = rounded_row_bytes(weight.format, weight.columns);
+  if (stride == 0) return;
+  const IntegerKernels& integers = integer_kernels(device.kernels(), weight);
+  const Rounding how = rounding_for(integers, weight);
+  device.pool().for_rows(linear.rows, weight.columns, [&](size_t row) {
+    integers.round(linear.in + row * weight.columns, weight.columns, how, linear.rounded + row * stride);
+  });
+}
+
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
-  const bool packed = linear.weight.packing == OCTAVO_MXFP4;
+  const bool packed = linear.weight.format.packing != OCTAVO_PLAIN,
+             rounded = linear.weight.format.input != OCTAVO_PLAIN;
+  const auto multiply = rounded ? multiply_rounded : packed ? multiply_widened : multiply_plain;
   const int depth = linear.weight.columns;
   const int parts = rows.size() <= kTileRows ? 1 : ceil_div(depth, kBlockDepth);
-  const int block_depth = round_up(ceil_div(depth, parts), packed ? kWidenedDepth : 2);
+  const int block_depth = round_up(ceil_div(depth, parts), rounded ? kLongestRun : packed ? kWidenedDepth : 2);
   for (int step = 0; step < depth; step += block_depth) {
     const Range steps = {step, std::min(step + block_depth, depth)};
-    for (int panel = panels.begin; panel < panels.end; ++panel) {
-      (packed ? multiply_mxfp4 : multiply_plain)(kernels, linear, rows, panel, steps);
-    }
+    for (int panel = panels.begin; panel < panels.end; ++panel) multiply(kernels, linear, {rows, panel, steps});
   }
 }
 
 void run_linear(Device& device, const Linear& linear) {
+  round_input(device, linear);
   const int blocks = ceil_div(linear.rows, kBlockRows);
   const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), kTileRows);
   for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels) {

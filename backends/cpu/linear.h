@@ -18,11 +18,17 @@ struct Linear {
   PackedMatrix weight;
   const float* bias;
   float* out;
+  std::byte* rounded;  // Has rounded_row_bytes for each row.
 };
+
+// The room that a row of input takes once it is rounded for a weight, or 0 if the weight takes plain inputs.
+size_t rounded_row_bytes(const OctavoFormat& format, int columns);
 
 void run_linear(Device& device, const Linear& linear);
 
-// One thread's part of a linear: up to kBlockRows rows, and some panels of its columns.
+// Fills `rounded`, if the weight asks for that.
+void round_input(Device& device, const Linear& linear);
+// One thread's part of a linear, after round_input: up to kBlockRows rows, and some panels of its columns.
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
 
 // Shares out the panels of some blocks of rows, calling body(block, panels).

@@ -4,6 +4,7 @@
 
 #include "common/entry.h"
 #include "cpu/kv_cache.h"
+#include "cpu/packed.h"
 
 namespace octavo::cpu {
 namespace {
@@ -23,6 +24,9 @@ void require_multiple(const char* what, int count, int unit) {
 }
 
 void check_cache(const OctavoProgram& program) {
+  if (program.cache_packing != OCTAVO_PLAIN && program.cache_packing != OCTAVO_FP8) {
+    refuse("lacks a cache with packing kind " + std::to_string(program.cache_packing));
+  }
   require_multiple("a page size", program.limits.page_size, KvCache::kBlockSize);
   for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
     if (group.head_dim <= KvCache::kMaxHeadDim) continue;
@@ -32,7 +36,7 @@ void check_cache(const OctavoProgram& program) {
 }
 
 void check_op(const OctavoOp& op) {
-  require_known("op", op.kind, OCTAVO_OP_DELTA_RULE);
+  require_known("op", op.kind, OCTAVO_OP_GATHER);
   if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
   if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
   if (op.kind == OCTAVO_OP_EXPERTS && (op.experts.chosen < 1 || op.experts.chosen > op.experts.count)) {
@@ -44,37 +48,53 @@ void check_op(const OctavoOp& op) {
   }
 }
 
+void check_format(const OctavoWeight& weight, unsigned packings) {
+  const OctavoFormat& format = weight.format;
+  require_known("packing", format.packing, OCTAVO_FP8);
+  const bool is_integer = format.packing == OCTAVO_INT4 || format.packing == OCTAVO_INT8;
+  if (format.input != OCTAVO_PLAIN && (format.input != OCTAVO_INT8 || !is_integer)) {
+    refuse(std::string("rounds inputs only to INT8, for INT4 and INT8 weights, and so not for ") + weight.name);
+  }
+  if (format.packing == OCTAVO_PLAIN) return;
+  if ((packings & 1U << format.packing) == 0) {
+    constexpr const char* kNames[] = {"", "MXFP4", "INT4", "INT8", "FP8"};
+    refuse(std::string("cannot take ") + kNames[format.packing] + " for " + weight.name);
+  }
+  require_multiple("a packed row's length", weight.columns, kPackedSteps);
+  for (const int group : {format.group, format.input_group}) {
+    if (group == 0 || group == 32 || group == 64 || group == 128) continue;
+    refuse("lacks groups of " + std::to_string(group) + " columns, for " + weight.name);
+  }
+}
+
 void check_weights(const OctavoProgram& program) {
   std::vector<MatrixUse> uses(program.weight_count);
-  for (const MatrixUse& use : matrix_uses(program)) {
-    if (uses[use.weight].count != 0 && uses[use.weight].count != use.count) {
+  for (MatrixUse use : matrix_uses(program)) {
+    const MatrixUse& earlier = uses[use.weight];
+    if (earlier.count != 0 && earlier.count != use.count) {
       refuse(std::string("cannot hold ") + program.weights[use.weight].name + " in two shapes");
     }
+    if (earlier.count != 0) use.packings &= earlier.packings;
     uses[use.weight] = use;
   }
-  for (int index = 0; index < program.weight_count; ++index) {
-    const OctavoWeight& weight = program.weights[index];
-    require_known("packing", weight.format.packing, OCTAVO_MXFP4);
-    if (weight.format.packing == OCTAVO_PLAIN) continue;
-    if (!uses[index].may_be_packed)
-      refuse(std::string("takes MXFP4 only for experts' matrices, not for ") + weight.name);
-    require_multiple("an MXFP4 row length", weight.columns, Mxfp4Block::kSteps);
-  }
+  for (int index = 0; index < program.weight_count; ++index) check_format(program.weights[index], uses[index].packings);
 }
 
 }  // namespace
 
 std::vector<MatrixUse> matrix_uses(const OctavoProgram& program) {
+  constexpr unsigned kOfLinears = 1U << OCTAVO_INT4 | 1U << OCTAVO_INT8 | 1U << OCTAVO_FP8;
+  constexpr unsigned kOfExperts = kOfLinears | 1U << OCTAVO_MXFP4;
   std::vector<MatrixUse> uses;
   for (const OctavoOp* op : ops_of(program)) {
-    if (op->kind == OCTAVO_OP_EMBED) uses.push_back({op->embed.table, 1});
+    if (op->kind == OCTAVO_OP_EMBED) uses.push_back({op->embed.table, 1, 1U << OCTAVO_INT8});
     if (op->kind == OCTAVO_OP_ADD_POSITIONS) uses.push_back({op->add_positions.table, 1});
-    if (op->kind == OCTAVO_OP_LINEAR) uses.push_back({op->linear.weight, 1});
+    if (op->kind == OCTAVO_OP_LINEAR) uses.push_back({op->linear.weight, 1, kOfLinears});
     if (op->kind == OCTAVO_OP_EXPERTS) {
       const int experts = op->experts.count + op->experts.shared;
       uses.push_back({op->experts.router, 1});
-      uses.push_back({op->experts.up, 2 * experts, true});
-      uses.push_back({op->experts.down, experts, true});
+      uses.push_back({op->experts.up, 2 * experts, kOfExperts});
+      uses.push_back({op->experts.down, experts, kOfExperts});
     }
   }
   return uses;

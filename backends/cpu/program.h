@@ -16,7 +16,7 @@ inline std::span<const OctavoOp* const> ops_of(const OctavoProgram& program) {
 // An op reads `weight` as a stack of `count` matrices.
 struct MatrixUse {
   int weight, count;
-  bool may_be_packed = false;
+  unsigned packings = 0;  // Bit `1 << p` is set for each packing that it takes besides the plain one.
 };
 
 // In the order of the ops.

@@ -30,13 +30,15 @@ constexpr size_t strip_index(size_t step, size_t column) {
   return (step / kInterleave<T> * kStripWidth + column) * kInterleave<T> + step % kInterleave<T>;
 }
 
-// 32 steps of a whole panel of MXFP4 weights. A word has eight steps of one column, the first in its lowest bits.
-struct Mxfp4Block {
-  static constexpr int kSteps = 32, kWordSteps = 8;
+// An E4M3 number. Its bits are cheapest to widen as those of an F16, so kernels read it as its value over kUnit.
+struct Fp8 {
+  static constexpr float kUnit = 256;
 
-  int32_t words[kSteps / kWordSteps][kPanelWidth];
-  uint8_t exponents[kPanelWidth];
+  uint8_t bits;
 };
+
+// What a strip holds: an OctavoDType, or this.
+inline constexpr int kFp8Strip = 3;
 
 constexpr size_t element_bytes(OctavoDType dtype) { return dtype == OCTAVO_F32 ? 4 : 2; }
 

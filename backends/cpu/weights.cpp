@@ -13,7 +13,7 @@ namespace {
 std::vector<PackedMatrix> shape_matrices(const OctavoProgram& program) {
   std::vector<PackedMatrix> matrices;
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
-    matrices.push_back({weight.dtype, weight.format.packing, 0, weight.rows, weight.columns, nullptr});
+    matrices.push_back({weight.dtype, weight.format, 0, weight.rows, weight.columns, nullptr});
   }
   for (const MatrixUse& use : matrix_uses(program)) {
     matrices[use.weight].count = use.count;
@@ -23,7 +23,9 @@ std::vector<PackedMatrix> shape_matrices(const OctavoProgram& program) {
 }
 
 // A weight of one row may be read in both ways.
-bool is_vector(const PackedMatrix& shape) { return shape.count == 0 || shape.count * shape.rows == 1; }
+bool is_vector(const PackedMatrix& shape) {
+  return shape.format.packing == OCTAVO_PLAIN && (shape.count == 0 || shape.count * shape.rows == 1);
+}
 
 template <typename T>
 void pack_strip(const T* rows, int row_count, size_t columns, T* strip) {
@@ -39,14 +41,43 @@ void pack_strip(const T* rows, int row_count, size_t columns, T* strip) {
   }
 }
 
-void pack_blocks(const std::byte* source, int columns, int column, Mxfp4Block* blocks) {
-  const std::byte* exponent = source + columns / 2;
-  for (Mxfp4Block& block : std::span(blocks, columns / Mxfp4Block::kSteps)) {
-    for (auto& words : block.words) {
-      std::memcpy(&words[column], source, sizeof(int32_t));
-      source += sizeof(int32_t);
+// From the order 0 1 2 3 4 5 6 7 to 0 4 1 5 2 6 3 7.
+uint32_t interleave_nibbles(uint32_t word) {
+  const auto swap = [](uint32_t x, uint32_t mask, int distance) {
+    const uint32_t difference = (x ^ x >> distance) & mask;
+    return x ^ difference ^ difference << distance;
+  };
+  return swap(swap(word, 0x0000FF00, 8), 0x00F000F0, 4);
+}
+
+// One line, from a word in each of some rows.
+void pack_line(OctavoPacking packing, const std::byte* words, size_t stride, int rows, std::byte* line) {
+  for (int row = 0; row < rows; ++row, words += stride) {
+    if (packing == OCTAVO_FP8) {
+      for (int step = 0; step < line_steps(OCTAVO_FP8); ++step) line[step * kPanelWidth + row] = words[step];
+      continue;
     }
-    block.exponents[column] = static_cast<uint8_t>(*exponent++);
+    uint32_t word = 0;
+    std::memcpy(&word, words, sizeof word);
+    if (packing != OCTAVO_INT8) word = interleave_nibbles(word);
+    std::memcpy(line + row * sizeof word, &word, sizeof word);
+  }
+}
+
+void pack_groups(const std::byte* source, const OctavoRowLayout& from, int rows, const PanelLayout& to,
+                 std::byte* out) {
+  const size_t scale_bytes = to.scale_bytes(), group_bytes = to.group / line_steps(to.packing) * sizeof(uint32_t);
+  for (int group = 0; group < from.groups; ++group) {
+    for (int row = 0; row < rows; ++row) {
+      const std::byte* const start = source + row * from.bytes;
+      std::memcpy(out + row * scale_bytes, start + from.scales_at + group * scale_bytes, scale_bytes);
+      if (to.has_zeros) out[to.zeros_at() + row] = start[from.zeros_at + group];
+    }
+    out += to.lines_at();
+    const size_t end = std::min((group + 1) * group_bytes, from.scales_at);
+    for (size_t at = group * group_bytes; at < end; at += sizeof(uint32_t), out += kLineBytes) {
+      pack_line(to.packing, source + at, from.bytes, rows, out);
+    }
   }
 }
 
@@ -56,10 +87,9 @@ void pack_panel(const OctavoProgram& program, int weight, const PackedMatrix& st
   const int row_count = std::min(kPanelWidth, stack.rows - first_row);
   const size_t row_bytes = backend::row_bytes(program.weights[weight]);
   program.read_weight(program.reader, weight, panel / stack.panels() * stack.rows + first_row, row_count, staging);
-  if (stack.packing == OCTAVO_MXFP4) {
-    for (int row = 0; row < row_count; ++row)
-      pack_blocks(staging + row * row_bytes, stack.columns, row, stack.blocks(panel));
-    return;
+  if (stack.format.packing != OCTAVO_PLAIN) {
+    return pack_groups(staging, backend::row_layout(program.weights[weight]), row_count, stack.layout(),
+                       stack.panel(panel));
   }
   with_type(stack.dtype, [&]<typename T>(T) {
     for (int row = 0; row < row_count; row += kStripWidth) {
@@ -80,10 +110,28 @@ std::vector<float> read_vector(const OctavoProgram& program, int index) {
   return vector;
 }
 
+template <typename Scale>
+void read_int8_row(const PackedMatrix& matrix, int row, float* out) {
+  constexpr int kSteps = line_steps(OCTAVO_INT8);
+  const PanelLayout layout = matrix.layout();
+  const int column = row % kPanelWidth;
+  for (int first = 0; first < matrix.columns; first += layout.group) {
+    const auto* const group =
+        reinterpret_cast<const uint8_t*>(matrix.panel(row / kPanelWidth)) + layout.group_offset(first);
+    const auto scale = hwy::ConvertScalarTo<float>(reinterpret_cast<const Scale*>(group)[column]);
+    const int zero = layout.has_zeros ? group[layout.zeros_at() + column] : middle_number(OCTAVO_INT8);
+    const uint8_t* const words = group + layout.lines_at() + column * kSteps;
+    for (int step = 0; step < std::min(layout.group, matrix.columns - first); ++step) {
+      out[first + step] = static_cast<float>(words[step / kSteps * kLineBytes + step % kSteps] - zero) * scale;
+    }
+  }
+}
+
 }  // namespace
 
 void PackedMatrix::read_row(int row, float* out) const {
   with_type(dtype, [&]<typename T>(T) {
+    if (format.packing == OCTAVO_INT8) return read_int8_row<T>(*this, row, out);
     const T* stored = reinterpret_cast<const T*>(strip(row / kStripWidth));
     for (int i = 0; i < columns; ++i)
       out[i] = hwy::ConvertScalarTo<float>(stored[strip_index<T>(i, row % kStripWidth)]);
@@ -108,10 +156,7 @@ size_t Weights::bytes(const OctavoProgram& program) {
 
 void Weights::pack_matrices(const OctavoProgram& program, ThreadPool& pool) {
   size_t bytes = 0, widest = 0;
-  for (const PackedMatrix& matrix : matrices_) {
-    bytes += matrix.bytes();
-    if (matrix.count > 0) widest = std::max(widest, matrix.panel_bytes());
-  }
+  for (const PackedMatrix& matrix : matrices_) bytes += matrix.bytes();
   memory_ = Memory(bytes, "the weights");
 
   // In the order of their use, so that reading past the end of one prefetches the next.
@@ -125,6 +170,7 @@ void Weights::pack_matrices(const OctavoProgram& program, ThreadPool& pool) {
     if (matrix.data != nullptr) continue;
     matrix.data = next;
     next += matrix.bytes();
+    widest = std::max(widest, kPanelWidth * backend::row_bytes(program.weights[use.weight]));
     for (int index = 0; index < matrix.count * matrix.panels(); ++index) panels.push_back({use.weight, index});
   }
 

@@ -5,34 +5,41 @@
 #include <vector>
 
 #include "cpu/memory.h"
+#include "cpu/packed.h"
 #include "cpu/strip.h"
 #include "cpu/thread_pool.h"
 
 namespace octavo::cpu {
 
 // A weight in its own dtype or packing, as a stack of `count` matrices. Each 16 rows of a matrix are the columns of a
-// strip, and zeros fill its last panel. An MXFP4 panel is a run of Mxfp4Blocks instead.
+// strip, and zeros fill its last panel. A packed panel has a PanelLayout instead.
 struct PackedMatrix {
   OctavoDType dtype;
-  OctavoPacking packing;
+  OctavoFormat format;
   int count, rows, columns;
   std::byte* data;
 
   int panels() const { return ceil_div(rows, kPanelWidth); }
   size_t step_bytes() const { return kStripWidth * element_bytes(dtype); }
   size_t strip_bytes() const { return round_up(columns, 2) * step_bytes(); }
+  PanelLayout layout() const {
+    const int group = format.packing == OCTAVO_MXFP4 ? kPackedSteps : format.group > 0 ? format.group : columns;
+    return {format.packing, dtype, format.has_zeros != 0, group};
+  }
   size_t panel_bytes() const {
-    return packing == OCTAVO_MXFP4 ? columns / Mxfp4Block::kSteps * sizeof(Mxfp4Block) : kPanelStrips * strip_bytes();
+    return format.packing == OCTAVO_PLAIN ? kPanelStrips * strip_bytes()
+                                          : layout().line_offset(columns - 1) + kLineBytes;
   }
   size_t bytes() const { return panel_bytes() * panels() * count; }
 
   // Matrix `index` of the stack.
   PackedMatrix operator[](int index) const {
-    return {dtype, packing, 1, rows, columns, data + panel_bytes() * panels() * index};
+    return {dtype, format, 1, rows, columns, data + panel_bytes() * panels() * index};
   }
   std::byte* strip(int index) const { return data + index * strip_bytes(); }
-  Mxfp4Block* blocks(int panel) const { return reinterpret_cast<Mxfp4Block*>(data + panel * panel_bytes()); }
+  std::byte* panel(int index) const { return data + index * panel_bytes(); }
 
+  // Of a plain or an INT8 matrix.
   void read_row(int row, float* out) const;
 };
 

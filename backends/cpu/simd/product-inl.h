@@ -15,10 +15,8 @@ HWY_INLINE Vector load_step(const T* pair, int column) {
     const hn::RebindToUnsigned<Floats> words;
     const auto both = hn::BitCast(words, hn::LoadU(hn::Repartition<T, Floats>(), pair + 2 * column));
     return hn::BitCast(kFloats, kStep == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(words, 0xFFFF0000)));
-  } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
-    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), pair + kStep * kStripWidth + column));
   } else {
-    return hn::LoadU(kFloats, pair + kStep * kStripWidth + column);
+    return load_floats(pair + kStep * kStripWidth + column);
   }
 }
 

@@ -83,6 +83,20 @@ void narrow(const float* in, int count, void* out) {
   });
 }
 
+// Adding a power of two that is 2^20 times a number's own rounds it to three bits, and leaves those in the sum's last.
+inline void narrow_fp8(const float* in, float scale, int count, Fp8* out) {
+  for_parts(count, [&](auto part) HWY_ATTR {
+    const Word bits = hn::BitCast(kWords, hn::Div(part.load(in), splat(scale)));
+    const Word magnitude = hn::Min(hn::And(bits, hn::Set(kWords, INT32_MAX)), hn::BitCast(kWords, splat(448)));
+    const Word binade = hn::Max(hn::Sub(hn::ShiftRight<23>(magnitude), hn::Set(kWords, 127 - 6)), hn::Zero(kWords));
+    const Word rounder = hn::ShiftLeft<23>(hn::Add(binade, hn::Set(kWords, 127 - 6 + 20)));
+    const Word sum = hn::BitCast(kWords, hn::Add(hn::BitCast(kFloats, magnitude), hn::BitCast(kFloats, rounder)));
+    const Word code = hn::Add(hn::Sub(sum, rounder), hn::ShiftLeft<3>(binade));
+    const Word sign = hn::And(hn::ShiftRight<24>(bits), hn::Set(kWords, 0x80));
+    hn::StoreU(hn::DemoteTo(kBytes, hn::Or(code, sign)), kBytes, reinterpret_cast<uint8_t*>(out) + part.offset);
+  });
+}
+
 inline void scale_by(const float* in, float factor, int count, float* out) {
   for_parts(count, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(in), splat(factor)), out); });
 }

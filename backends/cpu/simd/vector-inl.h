@@ -9,6 +9,8 @@
 
 #include <hwy/highway.h>
 
+#include "cpu/strip.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
@@ -18,6 +20,12 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
 constexpr int kLanes = hn::MaxLanes(kFloats);
+
+// A 32-bit word, or a byte, for each lane of a Vector.
+using Words = hn::RebindToSigned<Floats>;
+using Word = hn::Vec<Words>;
+constexpr Words kWords;
+constexpr hn::Rebind<uint8_t, Floats> kBytes;
 
 #if HWY_TARGET == HWY_AVX3
 constexpr const char* kIsa = "avx512";
@@ -34,6 +42,22 @@ constexpr int kAccumulators = 12;
 #endif
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
+
+HWY_INLINE auto load_bytes(const std::byte* from) { return hn::LoadU(kBytes, reinterpret_cast<const uint8_t*>(from)); }
+
+template <typename T>
+HWY_INLINE Vector load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(kFloats, from);
+  } else if constexpr (std::is_same_v<T, Fp8>) {
+    const hn::Rebind<int16_t, Floats> shorts;
+    const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(from));
+    const auto bits = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(shorts, bytes)));
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), from));
+  }
+}
 
 // The part of a row that one vector covers. The last part may be short, and then goes through the same arithmetic.
 template <bool kWhole>
