@@ -69,7 +69,9 @@ OctavoDeviceInfo Device::describe() const {
                            .dtypes = 1 << OCTAVO_F16 | 1 << OCTAVO_BF16,
                            .page_size = Attention::kDefaultPageSize,
                            .max_steps_in_flight = kStepsInFlight,
-                           .keeps_rule = 1};
+                           .keeps_rule = 1,
+                           .fp8_inputs = gpu_.is_hopper(),
+                           .int8_inputs = 1};
   std::snprintf(info.name, sizeof info.name, "%s", name_.c_str());
   return info;
 }

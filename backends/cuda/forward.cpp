@@ -1,8 +1,8 @@
 #include "cuda/forward.h"
 
 #include <algorithm>
-#include <array>
 #include <span>
+#include <utility>
 
 namespace octavo::cuda {
 namespace {
@@ -49,8 +49,42 @@ size_t padded_arena_bytes(const OctavoProgram& program) {
 
 }  // namespace
 
+// Goes through a program's ops, and tells what may be fused with the current one.
+class Forward::Walk {
+ public:
+  explicit Walk(const OctavoProgram& program) : program_(program), last_readers_(find_last_readers(program)) {}
+
+  const OctavoProgram& program() const { return program_; }
+
+  // Moves to the next op, and gives it; or null at the end.
+  const OctavoOp* advance() { return ++index_ < program_.op_count ? program_.ops[index_] : nullptr; }
+
+  // The next op, if it alone reads this output of the current one.
+  const OctavoOp* sole_reader(int32_t out) const {
+    return last_readers_[out] == index_ + 1 ? program_.ops[index_ + 1] : nullptr;
+  }
+
+  // The weight of the next op, if that is a linear which rounds this value.
+  const OctavoWeight* rounding_reader(int32_t out) const {
+    const OctavoOp* next = index_ + 1 < program_.op_count ? program_.ops[index_ + 1] : nullptr;
+    if (next == nullptr || next->kind != OCTAVO_OP_LINEAR || next->linear.in != out) return nullptr;
+    const OctavoWeight& weight = program_.weights[next->linear.weight];
+    return rounds_input(weight) ? &weight : nullptr;
+  }
+
+  // Passes rows that an op has rounded to the linear after it.
+  void hand_on(const RoundedRows& rows) { handed_on_ = rows; }
+  RoundedRows take_over() { return std::exchange(handed_on_, {}); }
+
+ private:
+  const OctavoProgram& program_;
+  std::vector<int> last_readers_;
+  int index_ = -1;
+  RoundedRows handed_on_;
+};
+
 uint64_t Forward::workspace_bytes(const OctavoProgram& program) {
-  return padded_arena_bytes(program) + Experts::workspace_bytes(program);
+  return padded_arena_bytes(program) + Experts::workspace_bytes(program) + RoundedInputs::workspace_bytes(program);
 }
 
 Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
@@ -60,23 +94,17 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       attention_(attention),
       values_(program.values, program.values + program.value_count),
       arena_(allocate_zeros<std::byte>(padded_arena_bytes(program))),
-      experts_(program, slots.batch().rows) {
-  const std::vector<int> last_readers = find_last_readers(program);
-  for (int index = 0; index < program.op_count; ++index) {
-    const OctavoOp& op = *program.ops[index];
-    const auto sole_reader = [&](int32_t out) {
-      return last_readers[out] == index + 1 ? program.ops[index + 1] : nullptr;
-    };
-    if (op.kind == OCTAVO_OP_LINEAR) {
-      if (add_linear(gpu, program, op.linear, sole_reader(op.linear.out))) ++index;
-    } else if (op.kind == OCTAVO_OP_ROPE_STORE) {
-      if (add_rope_store(program, op.rope_store, sole_reader(op.rope_store.out))) ++index;
-    } else if (op.kind == OCTAVO_OP_DELTA_RULE) {
-      add_delta_rule(program, op.delta_rule, delta_rules);
-    } else if (op.kind == OCTAVO_OP_EXPERTS) {
-      add_experts(program, op.experts);
-    } else {
-      add_single(op);
+      experts_(program, slots.batch().rows),
+      rounded_inputs_(program) {
+  Walk walk(program);
+  while (const OctavoOp* op = walk.advance()) {
+    switch (op->kind) {
+      case OCTAVO_OP_NORM: add_norm(walk, op->norm); break;
+      case OCTAVO_OP_LINEAR: add_linear(gpu, walk, op->linear); break;
+      case OCTAVO_OP_ROPE_STORE: add_rope_store(walk, op->rope_store); break;
+      case OCTAVO_OP_DELTA_RULE: add_delta_rule(program, op->delta_rule, delta_rules); break;
+      case OCTAVO_OP_EXPERTS: add_experts(program, op->experts); break;
+      default: add_single(*op);
     }
   }
 }
@@ -95,17 +123,6 @@ void Forward::add_single(const OctavoOp& op) {
       return add(op.add_positions.out,
                  [in, table = weights_[op.add_positions.table], offset = op.add_positions.offset, rows = arrays.rows](
                      auto& queue, auto& out) { add_positions(queue, out, in, table, offset, rows); });
-    case OCTAVO_OP_NORM: {
-      const NormOperands operands = {.in = in,
-                                     .residual = address(op.norm.residual),
-                                     .sum = address(op.norm.sum),
-                                     .weight = weights_[op.norm.weight],
-                                     .bias = weights_[op.norm.bias],
-                                     .kind = op.norm.kind,
-                                     .epsilon = op.norm.epsilon,
-                                     .weight_offset = op.norm.weight_offset};
-      return add(op.norm.out, [operands](auto& queue, auto& out) { normalise(queue, out, operands); });
-    }
     case OCTAVO_OP_ACTIVATION:
       return add(op.activation.out, [in, activation = op.activation](auto& queue, auto& out) {
         apply_activation(queue, out, in, activation.kind, activation.gated);
@@ -150,8 +167,54 @@ void Forward::add_experts(const OctavoProgram& program, const OctavoExperts& op)
                      }});
 }
 
-bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op,
-                         const OctavoOp* sole_reader) {
+void Forward::add_norm(Walk& walk, const OctavoNorm& op) {
+  NormOperands operands = {.in = address(op.in),
+                           .residual = address(op.residual),
+                           .sum = address(op.sum),
+                           .weight = weights_[op.weight],
+                           .bias = weights_[op.bias],
+                           .kind = op.kind,
+                           .epsilon = op.epsilon,
+                           .weight_offset = op.weight_offset};
+  if (const OctavoWeight* weight = walk.rounding_reader(op.out)) {
+    operands.rounded = rounded_inputs_.place(*weight);
+    operands.rounded_only = walk.sole_reader(op.out) != nullptr;
+    walk.hand_on(operands.rounded);
+  }
+  stages_.push_back({op.out, [operands](const Queue& queue, const Rows& out, const AttentionStep&) {
+                       normalise(queue, out, operands);
+                     }});
+}
+
+RoundedRows Forward::round_input(Walk& walk, const OctavoLinear& op) {
+  if (const RoundedRows ready = walk.take_over(); ready.exist()) return ready;
+  const RoundedRows rounded = rounded_inputs_.place(walk.program().weights[op.weight]);
+  stages_.push_back(
+      {op.in, [rounded](const Queue& queue, const Rows& in, const AttentionStep&) { round_rows(queue, rounded, in); }});
+  return rounded;
+}
+
+void Forward::fuse_gate(const Gpu& gpu, Walk& walk, const OctavoLinear& op, Product& product) const {
+  const OctavoOp* reader = walk.sole_reader(op.out);
+  if (reader == nullptr || reader->kind != OCTAVO_OP_ACTIVATION || !Linears::fuses_gate(gpu, product)) return;
+  const OctavoActivation& gate = reader->activation;
+  if (!gate.gated || (gate.kind != OCTAVO_SILU && gate.kind != OCTAVO_GELU_TANH)) return;
+  walk.advance();
+  product.epilogue = gate.kind == OCTAVO_SILU ? Epilogue::kSiluGate : Epilogue::kGeluGate;
+  product.out = address(gate.out);
+
+  // No tile holds a whole row, nor always a whole group, so it can round only by a fixed scale.
+  const OctavoWeight* next = walk.rounding_reader(gate.out);
+  if (product.rounded() && next != nullptr && next->format.input_scale > 0 && next->columns % kRoundedGroup == 0 &&
+      walk.sole_reader(gate.out) != nullptr) {
+    product.rounded_out = rounded_inputs_.place(*next, product.rounded_in);
+    walk.hand_on(product.rounded_out);
+  }
+}
+
+void Forward::add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op) {
+  const OctavoProgram& program = walk.program();
+  const OctavoWeight& weight = program.weights[op.weight];
   Product product = {.dtype = program.dtype,
                      .epilogue = values_[op.out].dtype == OCTAVO_F32 ? Epilogue::kF32 : Epilogue::kElement,
                      .rows = RowCounts{program.limits.tokens, program.limits.outputs}.of(values_[op.out].rows),
@@ -161,14 +224,11 @@ bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const Oct
                      .weight = weights_[op.weight],
                      .bias = weights_[op.bias],
                      .out = address(op.out)};
-  const bool fused =
-      sole_reader != nullptr && sole_reader->kind == OCTAVO_OP_ACTIVATION && sole_reader->activation.gated &&
-      (sole_reader->activation.kind == OCTAVO_SILU || sole_reader->activation.kind == OCTAVO_GELU_TANH) &&
-      Linears::fuses_gate(gpu, product);
-  if (fused) {
-    product.epilogue = sole_reader->activation.kind == OCTAVO_SILU ? Epilogue::kSiluGate : Epilogue::kGeluGate;
-    product.out = address(sole_reader->activation.out);
+  if (rounds_input(weight)) {
+    product.rounded_in = round_input(walk, op);
+    product.rounded_weight = rounded_weight(weight, product.weight);
   }
+  fuse_gate(gpu, walk, op, product);
   products_.push_back(product);
   stages_.push_back(
       {op.out, [this, product, cap = op.softcap](const Queue& queue, const Rows& out, const AttentionStep&) {
@@ -177,10 +237,11 @@ bool Forward::add_linear(const Gpu& gpu, const OctavoProgram& program, const Oct
          linears_.multiply(queue, sized);
          if (cap > 0) apply_softcap(queue, out, cap);
        }});
-  return fused;
 }
 
-bool Forward::add_rope_store(const OctavoProgram& program, const OctavoRopeStore& op, const OctavoOp* sole_reader) {
+void Forward::add_rope_store(Walk& walk, const OctavoRopeStore& op) {
+  const OctavoProgram& program = walk.program();
+  const OctavoOp* sole_reader = walk.sole_reader(op.out);
   const RopeStoreCall store = {
       .op = op,
       .in = address(op.in),
@@ -194,14 +255,14 @@ bool Forward::add_rope_store(const OctavoProgram& program, const OctavoRopeStore
     stages_.push_back({op.out, [this, store](const Queue& queue, const Rows&, const AttentionStep& step) {
                          attention_.rope_store(queue, step, store);
                        }});
-    return false;
+    return;
   }
+  walk.advance();
   const AttentionCall call = {sole_reader->attention, store.out, address(sole_reader->attention.out),
                               static_cast<const float*>(weights_[sole_reader->attention.sinks])};
   stages_.push_back({op.out, [this, store, call](const Queue& queue, const Rows&, const AttentionStep& step) {
                        attention_.rope_store_and_attend(queue, step, store, call);
                      }});
-  return true;
 }
 
 void Forward::launch(const Queue& queue, RowCounts rows, AttentionPlan plan) const {

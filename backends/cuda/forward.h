@@ -9,6 +9,7 @@
 #include "cuda/delta/delta_rules.h"
 #include "cuda/experts/experts.h"
 #include "cuda/linear/linears.h"
+#include "cuda/linear/rounded_operands.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/slots.h"
 #include "cuda/weights.h"
@@ -42,13 +43,20 @@ class Forward {
     Launch launch;
   };
 
-  // Each adds a stage. Those that take `sole_reader`, the next op if no other reads their output, may take it in too,
-  // and say so.
+  class Walk;
+
+  // Each adds the stages for an op. Those that have the walk look at the ops that follow, and may take one in.
   void add_single(const OctavoOp& op);
   void add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules);
   void add_experts(const OctavoProgram& program, const OctavoExperts& op);
-  bool add_linear(const Gpu& gpu, const OctavoProgram& program, const OctavoLinear& op, const OctavoOp* sole_reader);
-  bool add_rope_store(const OctavoProgram& program, const OctavoRopeStore& op, const OctavoOp* sole_reader);
+  void add_norm(Walk& walk, const OctavoNorm& op);
+  void add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op);
+  void add_rope_store(Walk& walk, const OctavoRopeStore& op);
+
+  // Has the linear's input rounded, unless the op before has seen to that, and says where.
+  RoundedRows round_input(Walk& walk, const OctavoLinear& op);
+  // Makes a gate that follows the product its epilogue, if it can.
+  void fuse_gate(const Gpu& gpu, Walk& walk, const OctavoLinear& op, Product& product) const;
 
   const Weights& weights_;
   const Slots& slots_;
@@ -56,6 +64,7 @@ class Forward {
   std::vector<OctavoValue> values_;
   DeviceBuffer<std::byte> arena_;
   Experts experts_;
+  RoundedInputs rounded_inputs_;
   Linears linears_;
   std::vector<Product> products_;
   std::vector<Stage> stages_;

@@ -35,7 +35,7 @@ int count_state_pages(const OctavoProgram& program) {
 
 // Comes before the members that take the device's memory.
 Stream accept(const Device& device, const OctavoProgram& program) {
-  require_supported(program);
+  require_supported(device.gpu(), program);
   device.bind();
   return make_stream();
 }
@@ -71,7 +71,7 @@ Model::Model(const Device& device, const OctavoProgram& program)
 Model::~Model() { cudaStreamSynchronize(stream_.get()); }
 
 OctavoFootprint Model::measure(const Device& device, const OctavoProgram& program) {
-  require_supported(program);
+  require_supported(device.gpu(), program);
   const int state_pages = count_state_pages(program);
   return {.size = sizeof(OctavoFootprint),
           .weight_bytes = Weights::bytes(program),

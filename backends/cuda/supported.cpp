@@ -46,6 +46,16 @@ void require_experts(const OctavoProgram& program, const OctavoExperts& op) {
   }
 }
 
+void require_rounding(const Gpu& gpu, const OctavoWeight& weight) {
+  const OctavoFormat& format = weight.format;
+  const bool fp8 =
+      format.input == OCTAVO_FP8 && gpu.is_hopper() && (format.group == 0 || format.group == kRoundedGroup);
+  const bool int8 = format.input == OCTAVO_INT8 && format.group == 0;
+  if ((fp8 || int8) && format.input == format.packing && format.input_group == format.group && !format.has_zeros)
+    return;
+  refuse(std::string("the rounding of inputs that ") + weight.name + " asks for");
+}
+
 void require_op(const OctavoProgram& program, const OctavoOp& op) {
   const auto require_octets = [&](int32_t value, const std::string& what) {
     const int width = program.values[value].width;
@@ -83,9 +93,12 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
 
 }  // namespace
 
-void require_supported(const OctavoProgram& program) {
+void require_supported(const Gpu& gpu, const OctavoProgram& program) {
   if (program.dtype != OCTAVO_BF16 && program.dtype != OCTAVO_F16) refuse("float32: use bfloat16 or float16");
   require_at_most(program.values[program.logits].width, kMaxVocabulary, "a vocabulary");
+  for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
+    if (weight.format.input != OCTAVO_PLAIN) require_rounding(gpu, weight);
+  }
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) require_op(program, *op);
 }
 

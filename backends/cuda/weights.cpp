@@ -9,6 +9,7 @@
 
 #include "common/weight_bytes.h"
 #include "cuda/experts/stack.h"
+#include "cuda/linear/rounded_operands.h"
 
 namespace octavo::cuda {
 namespace {
@@ -37,7 +38,8 @@ std::vector<size_t> find_offsets(const OctavoProgram& program) {
   std::vector<size_t> offsets = {0};
   for (const std::optional<Stack>& stack : find_stacks(program)) {
     const OctavoWeight& weight = program.weights[offsets.size() - 1];
-    offsets.push_back(offsets.back() + round_up(stack ? stack->bytes() : weight.rows * row_bytes(weight), kAlignment));
+    const size_t bytes = rounds_input(weight) ? rounded_weight_bytes(weight) : weight.rows * row_bytes(weight);
+    offsets.push_back(offsets.back() + round_up(stack ? stack->bytes() : bytes, kAlignment));
   }
   return offsets;
 }
@@ -47,12 +49,12 @@ struct Piece {
   int32_t first_row;
   int32_t row_count;
   size_t bytes;
-  std::byte* target;  // Of the whole weight, if it has a stack.
+  std::byte* target;  // Of the whole weight, if it has a stack or rounds its input.
   std::optional<Stack> stack;
 };
 
 // Takes pieces until none is left, reading one into a buffer while the one before is copied out of the other.
-// Experts' rows stop at `landing`, on the device, on the way to their places.
+// Rows that are rearranged stop at `landing`, on the device, on the way to their places.
 void upload_pieces(const OctavoProgram& program, std::span<const Piece> pieces, std::atomic<size_t>& next,
                    std::span<std::byte> buffers, std::byte* landing) {
   const Stream stream = make_stream();
@@ -62,10 +64,14 @@ void upload_pieces(const OctavoProgram& program, std::span<const Piece> pieces, 
     std::byte* buffer = buffers.data() + turn * buffers.size() / 2;
     check(cudaEventSynchronize(copied[turn].get()), "upload a weight");
     program.read_weight(program.reader, piece.weight, piece.first_row, piece.row_count, buffer);
-    std::byte* target = piece.stack ? landing : piece.target;
+    const OctavoWeight& weight = program.weights[piece.weight];
+    std::byte* target = piece.stack || rounds_input(weight) ? landing : piece.target;
     check(cudaMemcpyAsync(target, buffer, piece.bytes, cudaMemcpyHostToDevice, stream.get()), "upload a weight");
     check(cudaEventRecord(copied[turn].get(), stream.get()), "upload a weight");
     if (piece.stack) arrange_rows(stream.get(), *piece.stack, piece.target, landing, piece.first_row, piece.row_count);
+    if (rounds_input(weight)) {
+      arrange_rounded_rows(stream.get(), weight, piece.target, landing, piece.first_row, piece.row_count);
+    }
   }
   check(cudaStreamSynchronize(stream.get()), "upload a weight");
 }
@@ -87,7 +93,7 @@ void Weights::upload(const Device& device, const OctavoProgram& program) {
     const auto piece_rows = static_cast<int32_t>(std::max<size_t>(1, kPieceBytes / stride));
     for (int32_t row = 0; row < weight.rows; row += piece_rows) {
       const int32_t rows = std::min(piece_rows, weight.rows - row);
-      std::byte* target = memory_.get() + offsets_[index] + (stacks[index] ? 0 : row * stride);
+      std::byte* target = memory_.get() + offsets_[index] + (stacks[index] || rounds_input(weight) ? 0 : row * stride);
       pieces.push_back({index, row, rows, rows * stride, target, stacks[index]});
       buffer_bytes = std::max(buffer_bytes, round_up(rows * stride, kAlignment));
     }

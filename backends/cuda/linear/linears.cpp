@@ -1,6 +1,7 @@
 #include "cuda/linear/linears.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "cuda/linear/probe.h"
@@ -41,12 +42,15 @@ bool gains_by_pairs(const Gpu& gpu, const Product& product, const HopperTile& ti
 
 HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product) {
   // Of tiles that keep up with the memory, the smallest spreads the work most evenly. But each round ends in a pause.
-  const auto* tile = std::ranges::min_element(kHopperTiles, {}, [&](const HopperTile& candidate) {
-    return std::pair(estimate_time(gpu, product, candidate), count_rounds(gpu, product, candidate) > kManyRounds);
-  });
-  return {.tile = static_cast<int>(tile - kHopperTiles.data()),
+  const auto cost = [&](int index) {
+    const HopperTile& tile = kHopperTiles[index];
+    return std::tuple(!suits_tile(product, index), estimate_time(gpu, product, tile),
+                      count_rounds(gpu, product, tile) > kManyRounds);
+  };
+  const int tile = std::ranges::min(std::views::iota(0, int{kHopperTiles.size()}), {}, cost);
+  return {.tile = tile,
           .shared_bytes = gpu.shared_bytes - kSpareSharedBytes,
-          .paired = gains_by_pairs(gpu, product, *tile)};
+          .paired = gains_by_pairs(gpu, product, kHopperTiles[tile])};
 }
 
 }  // namespace
@@ -58,6 +62,7 @@ bool Linears::fuses_gate(const Gpu& gpu, Product product) {
 
 void Linears::check_cublas(const Queue& queue, std::span<const Product> products) {
   for (const Product& product : products) {
+    if (product.rounded()) continue;
     if (runs_on_hopper(queue.gpu, product) || int64_t{product.columns} * product.depth < kSmallestForCublas) continue;
     if (cublas_ == nullptr) cublas_ = Cublas::open();
     if (cublas_ == nullptr) return;
@@ -83,10 +88,11 @@ Linears::Algorithms Linears::find_exact_algorithms(const Queue& queue, Product p
 
 void Linears::multiply(const Queue& queue, const Product& product) const {
   if (runs_on_hopper(queue.gpu, product)) {
-    multiply_on_hopper(queue, product, plan_for_hopper(queue.gpu, product));
+    const HopperPlan plan = plan_for_hopper(queue.gpu, product);
+    product.rounded() ? multiply_rounded_on_hopper(queue, product, plan) : multiply_on_hopper(queue, product, plan);
     return;
   }
-  if (const auto shape = algorithms_.find(shape_of(product)); shape != algorithms_.end()) {
+  if (const auto shape = algorithms_.find(shape_of(product)); shape != algorithms_.end() && !product.rounded()) {
     const auto found = shape->second.lower_bound(product.rows);
     if (found != shape->second.end() && cublas_->multiply(queue, product, found->second)) return;
   }

@@ -1,7 +1,7 @@
 #include "cuda/rowwise/activation.cuh"
 #include "cuda/rowwise/rowwise.h"
+#include "cuda/support/element.cuh"
 #include "cuda/support/launch.cuh"
-#include "cuda/support/reduce.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -9,7 +9,6 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kGatherThreads = 512;
 constexpr int kMostStagedBytes = 64 * 1024;
-constexpr int kNormOctets = 2;  // For each thread.
 
 // A thread for each octet of each row.
 LaunchShape octet_shape(const Rows& out) {
@@ -154,78 +153,6 @@ __global__ void softcap_kernel(float* rows, float cap, int width) {
   }
 }
 
-// A thread's share of a row, packed. It is zero past the row's end, and for a row that is absent.
-struct Share {
-  uint4 octets[kNormOctets];
-};
-
-template <typename Visit>
-__device__ void for_each_octet(int width, const Visit& visit) {
-#pragma unroll
-  for (int i = 0; i < kNormOctets; ++i) {
-    const int column = 8 * (i * blockDim.x + threadIdx.x);
-    if (column < width) visit(i, column);
-  }
-}
-
-__device__ Share load_share(const void* matrix, int row, int width) {
-  Share share = {};
-  if (matrix == nullptr) return share;
-  for_each_octet(width, [&](int i, int column) {
-    share.octets[i] =
-        *reinterpret_cast<const uint4*>(element_at(static_cast<const uint16_t*>(matrix), row, width, column));
-  });
-  return share;
-}
-
-// The mean over the row of `term(element)`.
-template <typename T, typename Term>
-__device__ float row_mean(const Share& share, int width, const Term& term) {
-  float total = 0.0F;
-  for_each_octet(width, [&](int i, int) {
-    const Octet x = unpack<T>(share.octets[i]);
-#pragma unroll
-    for (const float element : x.at) total += term(element);
-  });
-  return reduce_block<Sum>(total) / static_cast<float>(width);
-}
-
-// A block for each row. Its size, and so the order of the sums, follows from the width alone.
-template <typename T, OctavoNormKind Kind>
-__global__ void __launch_bounds__(kMaxNormWidth / 8 / kNormOctets)
-    norm_kernel(T* out, const NormOperands op, int width) {
-  admit_next_kernel();
-  const Share weights = load_share(op.weight, 0, width);
-  await_earlier_kernels();
-
-  // The last rows that the kernel before wrote are still in the L2 cache, and the next starts with the first.
-  const int row = gridDim.x - 1 - blockIdx.x;
-  Share share = load_share(op.in, row, width);
-  if (op.residual != nullptr) {
-    const Share residuals = load_share(op.residual, row, width);
-    for_each_octet(width, [&](int i, int column) {
-      Octet x = unpack<T>(share.octets[i]);
-      const Octet residual = unpack<T>(residuals.octets[i]);
-#pragma unroll
-      for (int e = 0; e < 8; ++e) x.at[e] += residual.at[e];
-      share.octets[i] = pack<T>(x);
-      *reinterpret_cast<uint4*>(element_at(static_cast<T*>(op.sum), row, width, column)) = share.octets[i];
-    });
-  }
-
-  const float mean = Kind == OCTAVO_NORM_LAYER ? row_mean<T>(share, width, [](float x) { return x; }) : 0.0F;
-  const float variance = row_mean<T>(share, width, [&](float x) { return (x - mean) * (x - mean); });
-  const float scale = rsqrtf(variance + op.epsilon);
-  for_each_octet(width, [&](int i, int column) {
-    Octet x = unpack<T>(share.octets[i]);
-    const Octet weight = unpack<T>(weights.octets[i]);
-    const Octet bias = op.bias != nullptr ? load_octet(static_cast<const T*>(op.bias) + column) : Octet{};
-#pragma unroll
-    for (int e = 0; e < 8; ++e) x.at[e] = fmaf((x.at[e] - mean) * scale, weight.at[e] + op.weight_offset, bias.at[e]);
-    store_octet(element_at(out, row, width, column), x);
-  });
-}
-
 }  // namespace
 
 void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale) {
@@ -241,15 +168,6 @@ void add_positions(const Queue& queue, const Rows& out, const void* in, const vo
   with_element(out.dtype, [&]<typename T>(T) {
     launch(queue, add_positions_kernel<T>, octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in),
            static_cast<const T*>(table), rows, offset, out.width);
-  });
-}
-
-void normalise(const Queue& queue, const Rows& out, const NormOperands& operands) {
-  const LaunchShape shape = {.grid = out.count, .block = round_up(ceil_div(out.width, 8 * kNormOctets), kWarpSize)};
-  with_element(out.dtype, [&]<typename T>(T) {
-    launch(queue,
-           operands.kind == OCTAVO_NORM_RMS ? norm_kernel<T, OCTAVO_NORM_RMS> : norm_kernel<T, OCTAVO_NORM_LAYER>,
-           shape, static_cast<T*>(out.data), operands, out.width);
   });
 }
 

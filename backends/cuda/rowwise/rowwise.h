@@ -5,6 +5,7 @@
 #include <octavo/backend.h>
 
 #include "cuda/batch.h"
+#include "cuda/rowwise/rounding.h"
 #include "cuda/support/queue.h"
 
 namespace octavo::cuda {
@@ -40,9 +41,13 @@ struct NormOperands {
   OctavoNormKind kind;
   float epsilon;
   float weight_offset;
+  RoundedRows rounded;        // If they exist, they get the output too, as `round_rows` would make them.
+  bool rounded_only = false;  // And then `out` is left as it is.
 };
 
 void normalise(const Queue& queue, const Rows& out, const NormOperands& operands);
+
+void round_rows(const Queue& queue, const RoundedRows& out, const Rows& in);
 
 void apply_activation(const Queue& queue, const Rows& out, const void* in, OctavoActivationKind kind, bool gated);
 
