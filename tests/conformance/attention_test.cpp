@@ -1,4 +1,4 @@
-// Attention beyond the plain kind: windows, softcaps, sinks and wide heads.
+// Attention beyond the plain kind: windows, softcaps, sinks, wide heads and an FP8 cache.
 
 #include "conformance/fixture.h"
 
@@ -12,6 +12,7 @@ struct Layers {
   Scores scores;
   Rotation rotation{.pairs = 32};
   int count = 1;
+  float key_scale = 0, value_scale = 0;  // 0 leaves it to the program.
 };
 
 Program with_layers(Program program, std::initializer_list<Layers> groups) {
@@ -19,7 +20,8 @@ Program with_layers(Program program, std::initializer_list<Layers> groups) {
     const int group = program.add_cache_group(shape.count, shape.kv_heads, shape.head_dim, shape.window);
     for (int layer = 0; layer < shape.count; ++layer) {
       const int in = program.embed((shape.heads + 2 * shape.kv_heads) * shape.head_dim);
-      program.attention(program.rope_store(in, {group, layer}, shape.rotation), {group, layer}, shape.scores);
+      const OctavoCacheLayer cache{group, layer, shape.key_scale, shape.value_scale};
+      program.attention(program.rope_store(in, cache, shape.rotation), cache, shape.scores);
     }
   }
   return program;
@@ -173,6 +175,74 @@ TEST_P(Conformance, LargeWideHeadsFarIntoAContext) {
   const Program program =
       with_layers(new_program(), {{.heads = 6, .head_dim = 256}, {.head_dim = 256, .window = 4096}});
   EXPECT_NO_FAULTS(long_faults(device(), program, 6000));
+}
+
+// Keys that are not rotated are known exactly, so these tolerances are as tight as a plain cache's.
+TEST_P(Conformance, Fp8CacheWithEachHeadSize) {
+  Program program = with_layers(new_fp8_cache_program(), {{.heads = 3, .kv_heads = 3, .head_dim = 16, .rotation = {}},
+                                                          {.heads = 4, .kv_heads = 2, .rotation = {}, .count = 2},
+                                                          {.head_dim = 80, .rotation = {}},
+                                                          {.heads = 8, .head_dim = 128, .rotation = {}},
+                                                          {.head_dim = 256, .rotation = {}}});
+  expect_matches_reference(program, 5);
+}
+
+TEST_P(Conformance, Fp8CacheScalesAndClamps) {
+  Program program = with_layers(new_fp8_cache_program(),
+                                {{.rotation = {}, .key_scale = 1, .value_scale = 1},
+                                 {.rotation = {}, .key_scale = 0.002F},  // Half are clamped.
+                                 {.head_dim = 128, .rotation = {}, .value_scale = 0.0015F},
+                                 {.rotation = {}, .key_scale = 90, .value_scale = 150},  // Most are subnormal.
+                                 {.head_dim = 128, .key_scale = 0.002F, .value_scale = 0.003F}});
+  expect_matches_reference(program, 5);
+}
+
+TEST_P(Conformance, Fp8CacheWithRotationsAndNorms) {
+  Program program = with_layers(new_fp8_cache_program(),
+                                {{.heads = 7},
+                                 {.heads = 4, .head_dim = 96, .rotation = {.pairs = 10, .scale = 1.25F}},
+                                 {.heads = 4, .kv_heads = 2, .head_dim = 128, .rotation = {.pairs = 64, .norms = true}},
+                                 {.head_dim = 256, .rotation = {.pairs = 32, .norms = true, .norm_offset = 1}}});
+  expect_matches_reference(program, 7);
+}
+
+TEST_P(Conformance, Fp8CacheWithWindowsSinksAndSoftcaps) {
+  for (const int page_size : {16, 48}) {
+    Program program = new_fp8_cache_program();
+    program.limits.page_size = page_size;
+    program =
+        with_layers(program, {{.window = 1},
+                              {.window = 5, .rotation = {}},
+                              {.head_dim = 128, .window = page_size + 1, .scores = {.softcap = 2}, .rotation = {}},
+                              {.heads = 8, .window = 100, .scores = {.sinks = true}, .rotation = {}}});
+    expect_matches_reference(program, 7);
+  }
+}
+
+TEST_P(Conformance, Fp8CacheAcrossSegments) {
+  const Program program =
+      with_layers(new_fp8_cache_program(), {{.head_dim = 128},
+                                            {.window = 129, .scores = {.sinks = true}, .rotation = {}},
+                                            {.heads = 1, .head_dim = 256, .window = 200, .scores = {.softcap = 5}}});
+  EXPECT_NO_FAULTS(long_faults(device(), program, 1100));
+}
+
+TEST_P(Conformance, LargeFp8CacheFarIntoAContext) {
+  SKIP_ON_THE_HOST();
+  const Program program =
+      with_layers(new_fp8_cache_program(), {{.heads = 8, .kv_heads = 2, .head_dim = 128, .rotation = {.pairs = 64}},
+                                            {.rotation = {}},
+                                            {.head_dim = 256, .window = 4096, .rotation = {}}});
+  EXPECT_NO_FAULTS(long_faults(device(), program, 9000));
+}
+
+TEST_P(Conformance, Fp8CacheHasAByteForEachElement) {
+  const auto page_bytes = [&](const Program& empty) {
+    Program program = with_layers(empty, {{.heads = 4, .kv_heads = 2, .head_dim = 128, .count = 3}});
+    program.finish();
+    return measure(device(), program).page_bytes;
+  };
+  EXPECT_EQ(page_bytes(new_fp8_cache_program()) * size_of(base_dtype(GetParam().dtype)), page_bytes(new_program()));
 }
 
 }  // namespace

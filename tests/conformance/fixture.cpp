@@ -17,15 +17,15 @@ class Devices : public testing::Environment {
 
 auto* const kDevices = static_cast<Devices*>(testing::AddGlobalTestEnvironment(new Devices));
 
-std::vector<Target> targets() {
+}  // namespace
+
+std::vector<Target> targets(Scheme scheme) {
   std::vector<Target> all;
   for (const char* backend : {"cpu", "cuda"}) {
-    for (const OctavoDType dtype : {OCTAVO_BF16, OCTAVO_F16, OCTAVO_F32}) all.push_back({backend, dtype});
+    for (const OctavoDType dtype : {OCTAVO_BF16, OCTAVO_F16, OCTAVO_F32}) all.push_back({backend, dtype, scheme});
   }
   return all;
 }
-
-}  // namespace
 
 testing::AssertionResult is_empty(const std::string& faults) {
   return faults.empty() ? testing::AssertionSuccess() : testing::AssertionFailure() << '\n' << faults;
@@ -43,6 +43,12 @@ void Conformance::SetUp() {
   if ((device_->info().dtypes >> GetParam().dtype & 1) == 0) GTEST_SKIP() << backend << " does not declare this dtype";
 }
 
+Program Conformance::new_fp8_cache_program() const {
+  Program program = new_program();
+  program.cache_packing = OCTAVO_FP8;
+  return program;
+}
+
 void Conformance::expect_matches_reference(Program& program, int stride) const {
   program.finish();
   Runner runner(device(), program, row_count_capacity(program));
@@ -50,6 +56,13 @@ void Conformance::expect_matches_reference(Program& program, int stride) const {
   EXPECT_NO_FAULTS(value_faults(runner, stride));
 }
 
-INSTANTIATE_TEST_SUITE_P(Backend, Conformance, testing::ValuesIn(targets()), testing::PrintToStringParamName());
+void ForEachScheme::SetUp() {
+  Conformance::SetUp();
+  if (IsSkipped() || HasFailure()) return;
+  formats_ = formats_of(GetParam().scheme);
+  if (formats_.empty()) GTEST_SKIP() << "the device does not ask for these inputs";
+}
+
+INSTANTIATE_TEST_SUITE_P(Backend, Conformance, testing::ValuesIn(targets()), kTargetName);
 
 }  // namespace octavo::conformance

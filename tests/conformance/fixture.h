@@ -5,6 +5,7 @@
 #include <string>
 
 #include "conformance/harness/checks.h"
+#include "conformance/harness/formats.h"
 #include "conformance/harness/workloads.h"
 
 // For the checks of checks.h.
@@ -23,12 +24,16 @@ testing::AssertionResult is_empty(const std::string& faults);
 struct Target {
   std::string backend;
   OctavoDType dtype;
+  Scheme scheme;  // For the tests that run once for each.
 
   friend std::ostream& operator<<(std::ostream& out, const Target& target) {
     constexpr std::array kSuffixes{"_f32", "_f16", "_bf16"};
     return out << target.backend << kSuffixes[target.dtype];
   }
 };
+
+std::vector<Target> targets(Scheme scheme = {});
+inline constexpr testing::PrintToStringParamName kTargetName;
 
 // Skips a back end that is not available, unless OCTAVO_REQUIRE_DEVICE names it.
 class Conformance : public testing::TestWithParam<Target> {
@@ -37,11 +42,26 @@ class Conformance : public testing::TestWithParam<Target> {
 
   const Device& device() const { return *device_; }
   Program new_program() const { return {device_->info(), GetParam().dtype}; }
+  Formats formats_of(Scheme scheme) const { return conformance::formats_of(scheme, device_->info(), GetParam().dtype); }
+  Program new_fp8_cache_program() const;
   // Finishes the program, and checks run_row_counts against the reference.
   void expect_matches_reference(Program& program, int stride = 1) const;
 
  private:
   const Device* device_ = nullptr;
+};
+
+// Skips a scheme whose inputs the device does not ask for.
+class ForEachScheme : public Conformance {
+ protected:
+  void SetUp() override;
+
+  const Formats& formats() const { return formats_; }
+  // They come round again.
+  const OctavoFormat& format_at(size_t index) const { return formats_[index % formats_.size()]; }
+
+ private:
+  Formats formats_;
 };
 
 }  // namespace octavo::conformance

@@ -103,6 +103,20 @@ TEST_P(Conformance, TableSharedWithTheLogits) {
   expect_matches_reference(program);
 }
 
+TEST_P(Conformance, PackedTableSharedWithTheLogits) {
+  if (device().info().int8_input_group == 0) GTEST_SKIP() << "the device takes no packed tables";
+  Formats formats = formats_of(Scheme::kInt8InputGroups);
+  if (formats.empty()) formats = formats_of(Scheme::kInt8);
+  for (const OctavoFormat& packed : formats) {
+    if (packed.packing != OCTAVO_INT8) continue;
+    Program program = new_program();
+    const int table = program.keep(random_stack(kVocabulary, 160, program.dtype, packed, 1));
+    program.embed_from(table, packed.has_zeros != 0 ? 1 : 8.4853F);
+    program.set_logits(program.linear_from(program.select(program.embed(160)), table));
+    expect_matches_reference(program, 13);
+  }
+}
+
 TEST_P(Conformance, Norms) {
   Program program = new_program();
   for (const OctavoNormKind kind : {OCTAVO_NORM_RMS, OCTAVO_NORM_LAYER}) {
@@ -160,6 +174,63 @@ TEST_P(Conformance, Gates) {
   const int gates = program.select(program.embed(72));
   program.gate(program.select(program.embed(72)), gates);
   expect_matches_reference(program, 3);
+}
+
+TEST_P(Conformance, GatesWithAddendsAndNarrowGates) {
+  Program program = new_program();
+  for (const auto& [width, gate_width] : {std::pair{136, 136}, {136, 8}, {1032, 64}}) {
+    const int gates = program.embed(gate_width, 3);
+    const int addend = program.embed(width);
+    program.gate(program.embed(width), gates, addend);
+    program.gate(program.embed(width), gates);
+  }
+  // As a shared expert joins the routed ones, when their formats differ.
+  const int in = program.select(program.embed(64));
+  const int routed = program.experts(in, {});
+  const int gates = program.linear(in, 8);
+  program.gate(program.linear(in, 64), gates, routed);
+  expect_matches_reference(program, 5);
+}
+
+TEST_P(Conformance, Gathers) {
+  Program program = new_program();
+  for (const auto& [from, to] : {std::pair{8, 8}, {72, 96}, {136, 40}, {2056, 2080}})
+    program.gather(program.embed(from), OCTAVO_NONE, to);
+  for (const auto& [first, second] : {std::pair{8, 200}, {128, 24}}) {
+    const int more = program.embed(second);
+    program.gather(program.embed(first), more, first + second + 8);
+  }
+  const int more = program.select(program.embed(16));
+  program.gather(program.select(program.embed(72)), more, 88);
+  const int repeated = program.gather(program.embed(64), OCTAVO_NONE, 64);
+  std::fill_n(program.weights[program.writer(repeated).gather.order].data.begin(), 20, 63.0F);
+  expect_matches_reference(program, 3);
+}
+
+TEST_P(Conformance, GathersAroundProducts) {
+  Program program = new_program();
+  const int in = program.embed(64);
+  const auto joined = [&](int first, int second) {
+    const int more = program.linear(in, second);
+    return program.gather(program.linear(in, first), more, first + second);
+  };
+  program.activation(joined(96, 96), OCTAVO_SILU, true);
+  const OctavoCacheLayer cache{program.add_cache_group(1, 1, 64), 0};
+  program.attention(program.rope_store(joined(128, 128), cache, {.pairs = 32}), cache);
+  const int normed = program.norm(program.embed(72), OCTAVO_NONE, OCTAVO_NORM_RMS, false).out;
+  program.linear(program.gather(normed, OCTAVO_NONE, 96), 64);
+  expect_matches_reference(program, 5);
+}
+
+TEST_P(Conformance, LargeGathers) {
+  SKIP_ON_THE_HOST();
+  Program program = new_program();
+  program.limits.tokens = program.limits.positions = 300;
+  const int more = program.embed(28'672);
+  program.gather(program.embed(28'672), more, 2 * 28'672);
+  program.finish();
+  Runner runner(device(), program, 1000);
+  EXPECT_NO_FAULTS(row_count_faults(runner, 300, 7));
 }
 
 TEST_P(Conformance, SoftcapOfLogits) {

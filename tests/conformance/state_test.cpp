@@ -243,6 +243,13 @@ TEST_P(Conformance, CopiesOfKeysAndValues) {
   EXPECT_NO_FAULTS(Shuttle(device(), finished(program), 99).faults());
 }
 
+TEST_P(Conformance, Fp8CacheCopies) {
+  REQUIRE_THE_RULE();
+  Program program = new_fp8_cache_program();
+  add_decoder(program, {});
+  EXPECT_NO_FAULTS(Shuttle(device(), finished(program), 99).faults());
+}
+
 TEST_P(Conformance, CopiesOfDeltaStates) {
   REQUIRE_THE_RULE();
   Program program = new_program();
@@ -287,13 +294,28 @@ Program hybrid(Program program) {
   return finished(program);
 }
 
+void expect_rule_of_hybrid(const Device& device, const Program& program) {
+  Runner runner(device, program, 1000);
+  EXPECT_NO_FAULTS(rule_faults(runner, 150, {1, 17}, 12));
+  EXPECT_NO_FAULTS(snapshot_faults(device, program));
+  EXPECT_NO_FAULTS(Shuttle(device, program, 67).faults());
+}
+
 TEST_P(Conformance, HybridKeepsTheRule) {
   REQUIRE_THE_RULE();
-  const Program program = hybrid(new_program());
-  Runner runner(device(), program, 1000);
-  EXPECT_NO_FAULTS(rule_faults(runner, 150, {1, 17}, 12));
-  EXPECT_NO_FAULTS(snapshot_faults(device(), program));
-  EXPECT_NO_FAULTS(Shuttle(device(), program, 67).faults());
+  expect_rule_of_hybrid(device(), hybrid(new_program()));
+}
+
+TEST_P(Conformance, Fp8CacheInAHybridKeepsTheRule) {
+  REQUIRE_THE_RULE();
+  expect_rule_of_hybrid(device(), hybrid(new_fp8_cache_program()));
+}
+
+TEST_P(Conformance, Fp8CacheBesideAState) {
+  Program program = with_deltas(new_fp8_cache_program(), {{}});
+  const OctavoCacheLayer cache{program.add_cache_group(1, 1, 64), 0};
+  program.attention(program.rope_store(program.embed(4 * 64), cache, {}), cache);
+  expect_matches_reference(program, 5);
 }
 
 }  // namespace

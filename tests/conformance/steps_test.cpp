@@ -116,6 +116,17 @@ TEST_P(Conformance, RuleHoldsInAnyBatchAndChunking) {
   }
 }
 
+TEST_P(Conformance, Fp8CacheKeepsTheRule) {
+  REQUIRE_THE_RULE();
+  for (const DecoderShape& shape :
+       {DecoderShape{.heads = 6, .kv_heads = 2, .rotation = {.pairs = 32, .norms = true}},
+        DecoderShape{.layers = 1, .heads = 4, .head_dim = 128, .rotation = {.pairs = 64}}}) {
+    const Program program = decoder(new_fp8_cache_program(), shape);
+    Runner runner(device(), program, 1000);
+    EXPECT_NO_FAULTS(rule_faults(runner, 150, {1, 7, 65}, 20));
+  }
+}
+
 TEST_P(Conformance, LargeRuleHoldsAtEveryRowCount) {
   REQUIRE_THE_RULE();
   Program unfinished = new_program();

@@ -28,10 +28,11 @@ class Tally {
     if (bad_rows_ <= 3 || std::has_single_bit(bad_rows_)) lines_ += format("  {}: {} bad:{}\n", where, bad, examples);
   }
 
-  std::string report(const Program& program, int value) const {
+  std::string report(const Program& program, int value, bool with_examples) const {
     if (bad_rows_ == 0) return "";
     return format("value {} = {}: {} bad numbers in {} of {} rows, in columns {} to {}\n{}", value,
-                  program.describe(value), bad_numbers_, bad_rows_, rows_, first_column_, last_column_, lines_);
+                  program.describe(value), bad_numbers_, bad_rows_, rows_, first_column_, last_column_,
+                  with_examples ? lines_ : "");
   }
 
  private:
@@ -43,8 +44,9 @@ class Tally {
 };
 
 std::string report(const Program& program, const std::map<int, Tally>& tallies) {
+  constexpr size_t kRoomForExamples = 2000;
   std::string text;
-  for (const auto& [value, tally] : tallies) text += tally.report(program, value);
+  for (const auto& [value, tally] : tallies) text += tally.report(program, value, text.size() < kRoomForExamples);
   return text;
 }
 
@@ -86,7 +88,7 @@ std::string value_faults(const Runner& runner, int stride) {
           return error == 0 ? 0 : error + roundoff(std::abs(expected.value[i]) + error, dtype);
         };
         tallies[value].add_row(
-            got.size(), format("{}, position {}", seen.where, position),
+            got.size(), format("{}, position {}, token {}", seen.where, position, sequence.tokens[position]),
             [&](size_t i) { return std::abs(got[i] - expected.value[i]) <= tolerance(i); },
             [&](size_t i) {
               return format("got {}, expected {:.8g} +- {:.2g}", got[i], expected.value[i], tolerance(i));

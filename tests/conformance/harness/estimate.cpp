@@ -56,25 +56,4 @@ Estimate normalise(Estimate row, bool centre, double epsilon, const Affine& affi
   return row;
 }
 
-Estimate linear(const Estimate& in, const Weight& weight, const float* bias, int part, int parts) {
-  const size_t depth = in.size();
-  std::vector<double> spread(depth);
-  for (size_t k = 0; k < depth; ++k) spread[k] = in.variance[k] + summation_variance(depth, square(in.value[k]));
-  const int rows = weight.rows / parts;
-  Estimate out(rows);
-  for (int n = 0; n < rows; ++n) {
-    const float* row = weight.row(part * rows + n);
-    double sum = bias != nullptr ? bias[n] : 0;
-    double variance = summation_variance(depth, square(sum));
-#pragma omp simd reduction(+ : sum, variance)
-    for (size_t k = 0; k < depth; ++k) {
-      sum += row[k] * in.value[k];
-      variance += square(row[k]) * spread[k];
-    }
-    out.value[n] = sum;
-    out.variance[n] = variance + summation_variance(depth, square(sum));  // The terms may share a sign.
-  }
-  return out;
-}
-
 }  // namespace octavo::conformance

@@ -82,7 +82,5 @@ Estimate slice(const Estimate& row, size_t first, size_t count);
 Estimate add(Estimate a, const Estimate& b);
 // The normalised number may be rounded to `dtype` before it is weighted, as transformers does.
 Estimate normalise(Estimate row, bool centre, double epsilon, const Affine& affine, OctavoDType dtype);
-// With one of the equal parts into which the weight's rows fall.
-Estimate linear(const Estimate& in, const Weight& weight, const float* bias, int part = 0, int parts = 1);
 
 }  // namespace octavo::conformance

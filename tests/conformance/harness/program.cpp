@@ -16,6 +16,13 @@ void read_weight(void* reader, int32_t index, int32_t first_row, int32_t row_cou
   static_cast<const Program*>(reader)->weights[index].read(first_row, row_count, out);
 }
 
+OctavoCacheLayer with_scales(OctavoCacheLayer cache) {
+  const auto place = static_cast<float>(1 + cache.layer + 2 * cache.group);
+  if (cache.key_scale == 0) cache.key_scale = 0.0113F * place;
+  if (cache.value_scale == 0) cache.value_scale = 0.37F / place;
+  return cache;
+}
+
 }  // namespace
 
 Tokens random_tokens(int count, uint64_t seed) {
@@ -52,6 +59,18 @@ int Program::add_weight(int rows, int columns, float spread, float mean) {
 
 int Program::add_f32_row(std::vector<float> numbers) {
   return keep({1, static_cast<int>(numbers.size()), OCTAVO_F32, std::move(numbers)});
+}
+
+int Program::add_orders(int rows, int width, int sources) {
+  Weight orders{rows, width, OCTAVO_F32};
+  Random random(weights.size());
+  std::vector<float> order(std::max(width, sources), -1);
+  std::iota(order.begin(), order.begin() + sources, 0.0F);
+  for (int row = 0; row < rows; ++row) {
+    random.shuffle(order);
+    orders.data.insert(orders.data.end(), order.begin(), order.begin() + width);
+  }
+  return keep(std::move(orders));
 }
 
 int Program::add_frequencies(int pairs) {
@@ -120,14 +139,17 @@ Normed Program::norm(int in, int residual, OctavoNormKind kind, bool bias, float
   return {.out = op.out, .sum = op.sum};
 }
 
-int Program::linear(int in, int width, bool bias) {
+int Program::linear(int in, int width, bool bias, const OctavoFormat& packed) {
   const int depth = values[in].width;
-  const int weight = add_weight(width, depth, 1 / std::sqrt(static_cast<float>(depth)));
+  const int weight = packed.packing == OCTAVO_PLAIN ? add_weight(width, depth, 1 / std::sqrt(static_cast<float>(depth)))
+                                                    : keep(random_stack(width, depth, dtype, packed, weights.size()));
   return linear_from(in, weight, bias ? add_weight(1, width, 0.5F) : OCTAVO_NONE);
 }
 
 int Program::linear_from(int in, int weight, int bias) {
-  OctavoLinear& op = add_op(OCTAVO_OP_LINEAR, bias == OCTAVO_NONE ? "linear" : "linear+bias", {in}).linear;
+  const std::string label =
+      format("linear<{}>{}", conformance::describe(weights[weight].format), bias == OCTAVO_NONE ? "" : "+bias");
+  OctavoLinear& op = add_op(OCTAVO_OP_LINEAR, label, {in}).linear;
   op = {.in = in, .out = add_value(values[in].rows, weights[weight].rows), .weight = weight, .bias = bias};
   return op.out;
 }
@@ -140,34 +162,43 @@ int Program::activation(int in, OctavoActivationKind kind, bool gated) {
   return op.out;
 }
 
-int Program::gate(int in, int gate) {
-  OctavoGate& op = add_op(OCTAVO_OP_GATE, "gate", {in, gate}).gate;
-  op = {.in = in, .gate = gate, .addend = OCTAVO_NONE, .out = add_value_like(in)};
+int Program::gate(int in, int gate, int addend) {
+  OctavoGate& op = add_op(OCTAVO_OP_GATE, "gate", {in, gate, addend}).gate;
+  op = {.in = in, .gate = gate, .addend = addend, .out = add_value_like(in)};
+  return op.out;
+}
+
+int Program::gather(int in, int more, int width) {
+  const int sources = values[in].width + (more == OCTAVO_NONE ? 0 : values[more].width);
+  OctavoGather& op = add_op(OCTAVO_OP_GATHER, "gather", {in, more}).gather;
+  op = {.in = in, .more = more, .out = add_value(values[in].rows, width), .order = add_orders(1, width, sources)};
   return op.out;
 }
 
 int Program::experts(int in, const Mixture& mixture) {
   const int width = values[in].width;
   const int all = mixture.count + mixture.shared;
+  const bool is_ordered = mixture.ordered_width > 0;
   const auto bias = [&](int rows, int columns) {
     return mixture.biases ? add_weight(rows, columns, 0.5F) : OCTAVO_NONE;
   };
-  const auto stack = [&](int rows, int columns) {
-    return keep(random_stack(all * rows, columns, dtype, mixture.packing, weights.size()));
+  const auto stack = [&](int rows, int columns, const OctavoFormat& packed) {
+    return keep(random_stack(all * rows, columns, dtype, packed, weights.size()));
   };
   const std::string label =
-      format("experts<{} of {} and {} shared, {} wide, limit {}{}{}{}>", mixture.chosen, mixture.count, mixture.shared,
-             mixture.hidden, mixture.limit, mixture.renormalise ? ", renormalised" : "",
-             mixture.biases ? ", biases" : "", mixture.packing == OCTAVO_MXFP4 ? ", MXFP4" : "");
+      format("experts<{} of {} and {} shared, {} wide, limit {}{}{}{}; up {}; down {}>", mixture.chosen, mixture.count,
+             mixture.shared, mixture.hidden, mixture.limit, mixture.renormalise ? ", renormalised" : "",
+             mixture.biases ? ", biases" : "", is_ordered ? format(", ordered into {}", mixture.ordered_width) : "",
+             conformance::describe(mixture.up), conformance::describe(mixture.down));
   OctavoExperts& op = add_op(OCTAVO_OP_EXPERTS, label, {in}).experts;
   op = {.in = in,
         .out = add_value_like(in),
         .router = add_weight(all, width, 1 / std::sqrt(static_cast<float>(width))),
         .router_bias = bias(1, all),
-        .order = OCTAVO_NONE,
-        .up = stack(2 * mixture.hidden, width),
+        .order = is_ordered ? add_orders(all, mixture.ordered_width, width) : OCTAVO_NONE,
+        .up = stack(2 * mixture.hidden, is_ordered ? mixture.ordered_width : width, mixture.up),
         .up_bias = bias(all, 2 * mixture.hidden),
-        .down = stack(width, mixture.hidden),
+        .down = stack(width, mixture.hidden, mixture.down),
         .down_bias = bias(all, width),
         .count = mixture.count,
         .shared = mixture.shared,
@@ -209,13 +240,18 @@ int Program::add_cache_group(int layers, int kv_heads, int head_dim, int window)
 }
 
 int Program::rope_store(int in, OctavoCacheLayer cache, Rotation rotation) {
+  cache = with_scales(cache);
   const OctavoCacheGroup& group = groups[cache.group];
   const int heads = values[in].width / group.head_dim - 2 * group.kv_heads;
   const auto norm_weight = [&] {
     return rotation.norms ? add_weight(1, group.head_dim, 0.3F, 1 - rotation.norm_offset) : OCTAVO_NONE;
   };
-  const std::string label = format("rope_store<{}:{} heads of {}, {} pairs{}, pages of {}>", heads, group.kv_heads,
-                                   group.head_dim, rotation.pairs, rotation.norms ? ", norms" : "", limits.page_size);
+  const std::string scales = cache_packing == OCTAVO_FP8
+                                 ? format(", FP8 scaled by {:.3g} and {:.3g}", cache.key_scale, cache.value_scale)
+                                 : "";
+  const std::string label =
+      format("rope_store<{}:{} heads of {}, {} pairs{}, pages of {}{}>", heads, group.kv_heads, group.head_dim,
+             rotation.pairs, rotation.norms ? ", norms" : "", limits.page_size, scales);
   OctavoRopeStore& op = add_op(OCTAVO_OP_ROPE_STORE, label, {in}).rope_store;
   op = {.in = in,
         .out = add_value(OCTAVO_ROWS_TOKENS, heads * group.head_dim),
@@ -231,6 +267,7 @@ int Program::rope_store(int in, OctavoCacheLayer cache, Rotation rotation) {
 }
 
 int Program::attention(int queries, OctavoCacheLayer cache, Scores scores) {
+  cache = with_scales(cache);
   const int head_dim = groups[cache.group].head_dim;
   const int heads = values[queries].width / head_dim;
   const std::string label = format("attention<group {}, layer {}, window {}, softcap {}{}>", cache.group, cache.layer,
@@ -262,8 +299,7 @@ void Program::set_logits(int value, float softcap) {
 void Program::finish() {
   if (logits == OCTAVO_NONE) set_logits(linear(select(embed(8)), kVocabulary));
   if (groups.empty()) add_cache_group(1, 1, 64);
-  for (const Weight& weight : weights)
-    weight_views_.push_back({"weight", weight.dtype, weight.rows, weight.columns, {weight.packing()}});
+  for (const Weight& weight : weights) weight_views_.push_back(weight.view());
   plan_arena();
 }
 
@@ -289,6 +325,7 @@ OctavoProgram Program::view(std::vector<const OctavoOp*>& op_pointers) const {
   for (const OctavoOp& op : ops) op_pointers.push_back(&op);
   return {.size = sizeof(OctavoProgram),
           .dtype = dtype,
+          .cache_packing = cache_packing,
           .limits = limits,
           .op_count = static_cast<int>(ops.size()),
           .value_count = static_cast<int>(values.size()),

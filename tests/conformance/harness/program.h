@@ -34,7 +34,8 @@ struct Mixture {
   int hidden = 64, count = 8, chosen = 2, shared = 0;
   bool renormalise = true, biases = false;
   float limit = 0;
-  OctavoPacking packing = OCTAVO_PLAIN;
+  OctavoFormat up{}, down{};
+  int ordered_width = 0;  // If above 0, each expert orders its input into so many columns.
 };
 
 struct DeltaShape {
@@ -56,6 +57,7 @@ class Program {
  public:
   Program(const OctavoDeviceInfo& device, OctavoDType program_dtype);
 
+  int keep(Weight weight);
   int add_weight(int rows, int columns, float spread, float mean = 0);
 
   // An input: a new table's row for each token.
@@ -63,13 +65,16 @@ class Program {
   int embed_from(int table, float scale = 1);
   int add_positions(int in, int offset);
   Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F, float weight_offset = 0);
-  int linear(int in, int width, bool bias = false);
+  int linear(int in, int width, bool bias = false, const OctavoFormat& packed = {});
   int linear_from(int in, int weight, int bias = OCTAVO_NONE);
   int activation(int in, OctavoActivationKind kind, bool gated);
-  int gate(int in, int gate);
+  int gate(int in, int gate, int addend = OCTAVO_NONE);
+  // In a random order, with zeros if `width` is more than the inputs have.
+  int gather(int in, int more, int width);
   int experts(int in, const Mixture& mixture);
   int delta_rule(int in, const DeltaShape& shape);
   int add_cache_group(int layers, int kv_heads, int head_dim, int window = 0);
+  // Scales that `cache` leaves at 0 get values that differ from layer to layer.
   int rope_store(int in, OctavoCacheLayer cache, Rotation rotation);
   int attention(int queries, OctavoCacheLayer cache, Scores scores = {});
   int select(int in);
@@ -91,6 +96,7 @@ class Program {
   std::string describe(int value, int depth = 4) const;
 
   OctavoDType dtype, value_dtype;
+  OctavoPacking cache_packing = OCTAVO_PLAIN;
   OctavoLimits limits;
   std::vector<OctavoOp> ops;
   std::vector<OctavoValue> values;
@@ -103,7 +109,7 @@ class Program {
   OctavoOp& add_op(OctavoOpKind kind, std::string label, std::vector<int> inputs);
   int add_value(OctavoRows rows, int width);
   int add_value_like(int value) { return add_value(values[value].rows, values[value].width); }
-  int keep(Weight weight);
+  int add_orders(int rows, int width, int sources);
   int add_f32_row(std::vector<float> numbers);
   int add_frequencies(int pairs);
   int add_sinks(int heads);

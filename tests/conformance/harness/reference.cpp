@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "conformance/harness/reference_experts.h"
+#include "conformance/harness/reference_products.h"
 
 namespace octavo::conformance {
 namespace {
@@ -28,10 +29,18 @@ Estimate activation(const OctavoActivation& op, const Estimate& in, OctavoDType 
   return out;
 }
 
-// The sigmoid may be rounded too.
-Estimate gate(Estimate in, const Estimate& gates, OctavoDType dtype) {
-  for (size_t i = 0; i < in.size(); ++i) in.set(i, in[i] * rounded(sigmoid(gates[i]), dtype));
-  return in;
+void append(Estimate& row, const Estimate& more) {
+  row.value.insert(row.value.end(), more.value.begin(), more.value.end());
+  row.variance.insert(row.variance.end(), more.variance.begin(), more.variance.end());
+}
+
+// Numbers may be rounded to `dtype` on their way into an FP8 cache, and again on their way out.
+Estimate through_fp8(Estimate row, double scale, OctavoDType dtype) {
+  for (size_t i = 0; i < row.size(); ++i) {
+    const double slack = row.variance[i] > 0 ? roundoff(1, dtype) : 0;
+    row.set(i, rounded(quantized(row[i], OCTAVO_FP8, scale, slack), dtype));
+  }
+  return row;
 }
 
 Estimate scaled(Estimate row, double scale) {
@@ -139,7 +148,7 @@ Estimate Reference::compute(int value, int position) {
   const size_t width = program_.values[value].width;
   const std::vector<Weight>& weights = program_.weights;
   switch (op.kind) {
-    case OCTAVO_OP_EMBED: return scaled(exact(weights[op.embed.table].row(tokens_[position]), width), op.embed.scale);
+    case OCTAVO_OP_EMBED: return embed(op.embed, position);
     case OCTAVO_OP_ADD_POSITIONS:
       return add(stored(op.add_positions.in, position),
                  exact(weights[op.add_positions.table].row(position + op.add_positions.offset), width));
@@ -154,12 +163,34 @@ Estimate Reference::compute(int value, int position) {
       return rotated_heads(op.rope_store, position, 0, op.rope_store.heads, op.rope_store.query_norm);
     case OCTAVO_OP_ATTENTION: return attention(op.attention, position);
     case OCTAVO_OP_SELECT: return stored(op.select.in, position);
-    case OCTAVO_OP_GATE:
-      return gate(stored(op.gate.in, position), stored(op.gate.gate, position), program_.value_dtype);
+    case OCTAVO_OP_GATE: return gate(op.gate, position);
+    case OCTAVO_OP_GATHER: return gather(op.gather, position);
     case OCTAVO_OP_EXPERTS: return mix_experts(program_, op.experts, stored(op.experts.in, position));
     case OCTAVO_OP_DELTA_RULE: return delta_rule(op.delta_rule, position);
   }
   throw Error("unknown op");
+}
+
+Estimate Reference::embed(const OctavoEmbed& op, int position) const {
+  const Weight& table = program_.weights[op.table];
+  Estimate row = exact(table.row(tokens_[position]), table.columns);
+  for (size_t i = 0; table.is_packed() && i < row.size(); ++i) row.variance[i] = arithmetic_variance(row.value[i]);
+  return scaled(std::move(row), op.scale);
+}
+
+// The sigmoid may be rounded, and so may the product before the addend joins it.
+Estimate Reference::gate(const OctavoGate& op, int position) {
+  Estimate row = stored(op.in, position);
+  const Estimate& gates = stored(op.gate, position);
+  for (size_t i = 0; i < row.size(); ++i)
+    row.set(i, row[i] * rounded(sigmoid(gates[gates.size() < row.size() ? 0 : i]), program_.value_dtype));
+  return op.addend == OCTAVO_NONE ? row : add(rounded(row, program_.value_dtype), stored(op.addend, position));
+}
+
+Estimate Reference::gather(const OctavoGather& op, int position) {
+  Estimate both = stored(op.in, position);
+  if (op.more != OCTAVO_NONE) append(both, stored(op.more, position));
+  return conformance::gather(both, program_.optional_row(op.order), program_.values[op.out].width);
 }
 
 Estimate Reference::norm(const OctavoNorm& op, int value, int position) {
@@ -180,8 +211,7 @@ Estimate Reference::rotated_heads(const OctavoRopeStore& op, int position, int f
       head = rounded(head, program_.value_dtype);
     }
     if (op.frequencies != OCTAVO_NONE) rotate(head, program_.weights[op.frequencies], position, op.rope_scale);
-    out.value.insert(out.value.end(), head.value.begin(), head.value.end());
-    out.variance.insert(out.variance.end(), head.variance.begin(), head.variance.end());
+    append(out, head);
   }
   return out;
 }
@@ -191,9 +221,15 @@ const Reference::Cached& Reference::cached(const OctavoRopeStore& op, int positi
   if (entry.keys.size() > 0) return entry;
   const OctavoCacheGroup& group = program_.groups[op.cache.group];
   const size_t first_value = static_cast<size_t>(op.heads + group.kv_heads) * group.head_dim;
-  entry.keys = rounded(rotated_heads(op, position, op.heads, group.kv_heads, op.key_norm), program_.dtype);
+  entry.keys = rotated_heads(op, position, op.heads, group.kv_heads, op.key_norm);
   entry.values = slice(stored(op.in, position), first_value, entry.keys.size());
-  if (program_.dtype != program_.value_dtype) entry.values = rounded(entry.values, program_.dtype);
+  if (program_.cache_packing == OCTAVO_FP8) {
+    entry.keys = through_fp8(entry.keys, op.cache.key_scale, program_.dtype);
+    entry.values = through_fp8(entry.values, op.cache.value_scale, program_.dtype);
+  } else {
+    entry.keys = rounded(entry.keys, program_.dtype);
+    if (program_.dtype != program_.value_dtype) entry.values = rounded(entry.values, program_.dtype);
+  }
   return entry;
 }
 

@@ -24,6 +24,9 @@ class Reference {
 
   const Estimate& stored(int value, int position);
   const Cached& cached(const OctavoRopeStore& op, int position);
+  Estimate embed(const OctavoEmbed& op, int position) const;
+  Estimate gate(const OctavoGate& op, int position);
+  Estimate gather(const OctavoGather& op, int position);
   Estimate norm(const OctavoNorm& op, int value, int position);
   Estimate rotated_heads(const OctavoRopeStore& op, int position, int first_head, int heads, int norm_weight);
   Estimate attention(const OctavoAttention& op, int position);

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <span>
 
+#include "conformance/harness/reference_products.h"
+
 namespace octavo::conformance {
 namespace {
 
@@ -16,7 +18,10 @@ Number gated(Number g, Number u, double limit) {
 // h and the result may be rounded to the program's dtype.
 Estimate result_of(const Program& program, const OctavoExperts& op, int expert, const Estimate& in) {
   const int all = op.count + op.shared;
-  const Estimate up = linear(in, program.weights[op.up], program.optional_row(op.up_bias, expert), expert, all);
+  const Weight& up_stack = program.weights[op.up];
+  const float* order = program.optional_row(op.order, expert);
+  const Estimate up = linear(order == nullptr ? in : gather(in, order, up_stack.columns), up_stack,
+                             program.optional_row(op.up_bias, expert), expert, all);
   Estimate h(up.size() / 2);
   for (size_t i = 0; i < h.size(); ++i) h.set(i, rounded(gated(up[i], up[h.size() + i], op.limit), program.dtype));
   return rounded(linear(h, program.weights[op.down], program.optional_row(op.down_bias, expert), expert, all),

@@ -45,6 +45,7 @@ Runner::Runner(const Device& device, const Program& program, int capacity, Spare
     : api_(device.api()),
       program_(program),
       model_(nullptr, api_.unload),
+      keeps_rule_(device.info().keeps_rule != 0),
       state_pages_(measure(device, program).state_pages),
       free_slots_(shuffled_numbers(program.limits.slots)),
       free_pages_(

@@ -74,6 +74,7 @@ class Runner {
   Runner(const Device& device, const Program& program, int capacity, Spare spare = {});
 
   const Program& program() const { return program_; }
+  bool keeps_rule() const { return keeps_rule_; }
   const std::deque<Sequence>& sequences() const { return sequences_; }
 
   Sequence& admit(Tokens tokens, Settings settings = {}, int length = 0);
@@ -124,6 +125,7 @@ class Runner {
   const OctavoBackend& api_;
   const Program& program_;
   std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;
+  bool keeps_rule_;
   int state_pages_;
   std::vector<int> free_slots_, free_pages_, free_host_pages_;
   std::deque<Sequence> sequences_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "conformance/harness/numbers.h"
@@ -8,21 +9,35 @@ namespace octavo::conformance {
 
 struct Weight {
   int rows, columns;
-  OctavoDType dtype;
-  std::vector<float> data;             // Exact in the dtype, or in MXFP4.
-  size_t period = SIZE_MAX;            // After so many elements the matrix repeats itself, and `data` ends a row later.
-  std::vector<uint8_t> codes, scales;  // `data` in MXFP4, if it is packed.
+  OctavoDType dtype;         // If it is packed, the program's.
+  std::vector<float> data;   // Exact in the dtype; or what `packed` stands for.
+  size_t period = SIZE_MAX;  // After so many elements the matrix repeats itself. If packed, that is whole rows.
+  OctavoFormat format{};
+  std::vector<uint8_t> packed;
 
   size_t start_of(int row) const { return static_cast<size_t>(row) * columns % period; }
   const float* row(int index) const { return data.data() + start_of(index); }
-  OctavoPacking packing() const { return codes.empty() ? OCTAVO_PLAIN : OCTAVO_MXFP4; }
+  bool is_packed() const { return format.packing != OCTAVO_PLAIN; }
+  OctavoWeight view() const {
+    return {"weight", format.packing == OCTAVO_FP8 ? OCTAVO_F32 : dtype, rows, columns, format};
+  }
   // As OctavoProgram::read_weight.
   void read(int first_row, int row_count, void* out) const;
 };
 
+// As in "INT4/128 with zeros, inputs INT8/32".
+std::string describe(const OctavoFormat& packed);
+
+void round_to(OctavoDType dtype, std::vector<float>& numbers);
+
 Weight random_weight(int rows, int columns, OctavoDType dtype, float spread, float mean, uint64_t seed);
 
 // For a product that keeps its input's spread. It takes little memory, however many rows it has.
-Weight random_stack(int rows, int columns, OctavoDType dtype, OctavoPacking packing, uint64_t seed);
+// Scales differ widely from group to group, and some are negative or zero.
+Weight random_stack(int rows, int columns, OctavoDType dtype, const OctavoFormat& format, uint64_t seed);
+
+// Row r has, by r % 4: the least number, as far below its zero as can be; the greatest, as far above;
+// the two by turns; or the numbers nearest to zero, which in FP8 are subnormal.
+Weight extreme_weight(int rows, int columns, OctavoDType dtype, const OctavoFormat& format);
 
 }  // namespace octavo::conformance

@@ -23,12 +23,12 @@ void add_decoder(Program& program, const DecoderShape& shape) {
     return normed.out;
   };
   for (int layer = 0; layer < shape.layers; ++layer) {
-    x = program.linear(x, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias);
+    x = program.linear(x, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias, shape.format);
     x = program.attention(program.rope_store(x, {group, layer}, shape.rotation), {group, layer});
-    x = add_norm(program.linear(x, shape.width, bias));
-    x = program.linear(x, shape.hidden * (shape.gpt ? 1 : 2), bias);
+    x = add_norm(program.linear(x, shape.width, bias, shape.format));
+    x = program.linear(x, shape.hidden * (shape.gpt ? 1 : 2), bias, shape.format);
     x = program.activation(x, shape.gpt ? OCTAVO_GELU_TANH : OCTAVO_SILU, !shape.gpt);
-    x = add_norm(program.linear(x, shape.width, bias));
+    x = add_norm(program.linear(x, shape.width, bias, shape.format));
   }
   program.set_logits(program.linear(program.select(x), kVocabulary));
 }
@@ -130,6 +130,34 @@ std::string prompt_faults(Runner& runner, int length, int stride) {
   runner.run_in_chunks(sequence, runner.program().limits.tokens, length);
   runner.release(sequence);
   return value_faults(runner, stride);
+}
+
+std::string row_count_faults(Runner& runner, int length, int stride) {
+  std::string faults = prompt_faults(runner, length, stride);
+  if (!runner.keeps_rule()) return faults;
+  const Sequence& whole = runner.sequences().back();
+  int failures = 0;
+  for (const int count :
+       {1, 2, 4, 7, 8, 9, 16, 17, 24, 32, 33, 48, 64, 65, 96, 128, 129, 192, 256, 300, 512, 700, 1100}) {
+    if (count >= length) break;
+    // From the prompt's end, so that a row is not where it was in its tile.
+    Sequence& part = runner.admit(whole.tokens, {}, length - count);
+    runner.run({{&part, count, 1}});
+    const std::string found = differences(runner.program(), whole, part);
+    if (!found.empty()) faults += format("a step of {} rows differs\n{}", count, ++failures <= 2 ? found : "");
+    runner.release(part);
+    part.rows.clear();
+  }
+  return faults;
+}
+
+std::string faults_beside_nans(const Device& device, const Program& program) {
+  Runner runner(device, program, 400);
+  Sequence& sound = runner.admit(random_tokens(100, 1));
+  Sequence& poisoned = runner.admit(Tokens(100, kPoison));
+  for (const int count : {1, 3, 60}) runner.run({{&poisoned, count}, {&sound, count}});
+  poisoned.rows.clear();
+  return value_faults(runner);
 }
 
 }  // namespace octavo::conformance

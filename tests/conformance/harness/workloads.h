@@ -15,7 +15,8 @@ inline constexpr OctavoLimits kLargeLimits{.slots = 130, .tokens = 1100, .output
 struct DecoderShape {
   int layers = 2, width = 72, hidden = 104, heads = 2, kv_heads = 1, head_dim = 64;
   Rotation rotation{.pairs = 32};
-  bool gpt = false;  // Layer norms, biases, learned positions and no gate.
+  bool gpt = false;       // Layer norms, biases, learned positions and no gate.
+  OctavoFormat format{};  // Of every linear but the head.
 };
 
 // A whole transformer, from the embedding to the logits.
@@ -39,5 +40,13 @@ std::string rule_faults(Runner& runner, int length, std::initializer_list<int> c
 
 // Checks a prompt against the reference at a stride, before anything else has run.
 std::string prompt_faults(Runner& runner, int length, int stride);
+
+// Checks one step of `length` rows against the reference at a stride. Then, if the device keeps the
+// rule, steps of fewer rows against that one: on both sides of every size that a tile is likely to have.
+// The program must keep nothing from token to token.
+std::string row_count_faults(Runner& runner, int length, int stride);
+
+// Checks a sequence against the reference, in steps that it shares with one of NaNs.
+std::string faults_beside_nans(const Device& device, const Program& program);
 
 }  // namespace octavo::conformance
