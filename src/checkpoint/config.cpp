@@ -126,6 +126,17 @@ int Config::size(std::string_view key, std::optional<int> fallback) const {
 
 bool Config::has(std::string_view key) const { return field(*object_, key) != nullptr; }
 
+bool Config::is(std::string_view key, std::string_view json) const {
+  const Json* value = field(*object_, key);
+  return value != nullptr && *value == parse_python_json(json);
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [key, value] : object_->get_ref<const Json::object_t&>()) names.push_back(key);
+  return names;
+}
+
 std::optional<Config> Config::child(std::string_view key) const {
   const Json* value = field(*object_, key);
   if (value == nullptr) return std::nullopt;

@@ -40,6 +40,9 @@ class Config {
 
   const Json& json() const { return *object_; }
   bool has(std::string_view key) const;
+  // Whether the field is there, and is written as `json`.
+  bool is(std::string_view key, std::string_view json) const;
+  std::vector<std::string> keys() const;
   std::optional<Config> child(std::string_view key) const;
   // The objects of a list, which must be there.
   std::vector<Config> children(std::string_view key) const;

@@ -66,12 +66,24 @@ void reconcile(Json& outer, Json text) {
   outer[kText] = std::move(text);
 }
 
+// Before transformers knew them, the tools wrote their settings to a file of their own.
+void adopt_quantization_file(Json& object, const std::filesystem::path& folder) {
+  for (const auto& [name, method] :
+       {std::pair("quantize_config.json", "gptq"), std::pair("quant_config.json", "awq")}) {
+    std::error_code error;
+    if (has(object, "quantization_config") || !std::filesystem::exists(folder / name, error)) continue;
+    object["quantization_config"] = Config::load(folder / name).json();
+    if (!has(object["quantization_config"], "quant_method")) object["quantization_config"]["quant_method"] = method;
+  }
+}
+
 }  // namespace
 
 Config load_model_config(const std::filesystem::path& file, const ConfigOverrides& overrides) {
   const Config general = Config::parse(overrides.hf_overrides, "--hf-overrides");
   const Config scaling = Config::parse(overrides.rope_scaling, "--rope-scaling");
   Json object = Config::load(file).json();
+  adopt_quantization_file(object, file.parent_path());
   std::string origin = file.string();
   const auto apply = [&](std::string_view flag, Json& target, const Json& updates) {
     override_fields(target, updates, false);

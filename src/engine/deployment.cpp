@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/join.h"
 #include "models/families.h"
@@ -12,7 +13,6 @@
 namespace octavo {
 namespace {
 
-constexpr uint64_t kGiB = 1 << 30;
 // So that a prompt is scored in chunks of a useful size even with few slots.
 constexpr int kMinOutputRows = 256;
 
@@ -40,31 +40,6 @@ void check_size(const char* name, std::optional<double> gibibytes) {
 
 bool supports(const OctavoDeviceInfo& device, DType dtype) { return (device.dtypes >> to_backend(dtype) & 1) != 0; }
 
-}  // namespace
-
-void check_options(const EngineOptions& options) {
-  // Any plain name may be a back end's, which only looking for its library can tell.
-  if (options.device.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") != std::string::npos) {
-    check_choice("device", options.device, {"auto", "cpu", "cuda"});
-  }
-  check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
-  check_choice("load_format", options.load_format, {"auto", "hf", "safetensors", "dummy"});
-  check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
-  check_range("max_model_len", options.max_model_len, 1, 1 << 24);
-  check_range("max_num_seqs", options.max_num_seqs, 1, 1 << 14);
-  check_range("max_num_batched_tokens", options.max_num_batched_tokens, 1, 1 << 20);
-  check_range("long_prefill_token_threshold", options.long_prefill_token_threshold, 0, 1 << 24);
-  check_range("block_size", options.block_size, 1, 1 << 12);
-  check_range("num_gpu_blocks_override", options.num_gpu_blocks_override, 1, CacheSpec::kMaxPages);
-  check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
-  check_size("kv_offloading_size", options.kv_offloading_size);
-  check_size("swap_space", options.swap_space);
-  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
-    throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
-                          options.gpu_memory_utilization);
-  }
-}
-
 DType choose_dtype(const EngineOptions& options, const Config& config, const OctavoDeviceInfo& device) {
   if (const std::optional<DType> asked = parse_dtype(options.dtype)) {
     if (!supports(device, *asked)) {
@@ -82,6 +57,66 @@ DType choose_dtype(const EngineOptions& options, const Config& config, const Oct
     if (supports(device, dtype) && !(dtype == DType::kF16 && overflows_float16(config))) return dtype;
   }
   return DType::kF32;
+}
+
+// The quant_method that one of vLLM's names for --quantization stands for. Many of those name a kernel as well.
+std::string_view stored_method(std::string_view name) {
+  for (const std::string_view method : {"gptq", "awq", "fp8", "compressed-tensors", "mxfp4"}) {
+    if (name == method || name == format("{}_marlin", method) || name == format("auto_{}", method)) return method;
+  }
+  return {};
+}
+
+Recipe choose_recipe(const std::string& name, const std::string& method, const OctavoDeviceInfo& device) {
+  if (name.empty() || name == "None" || (!method.empty() && stored_method(name) == method)) return {};
+  if (!method.empty()) {
+    throw InvalidArgument("quantization", "--quantization is {}, but the checkpoint is already quantized with {}", name,
+                          method);
+  }
+  if (const std::optional<Recipe> recipe = find_recipe(name, device)) return *recipe;
+  throw InvalidArgument("quantization",
+                        "--quantization is {}, but the checkpoint is not quantized: use fp8, int8 or int4", name);
+}
+
+}  // namespace
+
+void check_options(const EngineOptions& options) {
+  // Any plain name may be a back end's, which only looking for its library can tell.
+  if (options.device.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") != std::string::npos) {
+    check_choice("device", options.device, {"auto", "cpu", "cuda"});
+  }
+  check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
+  if (!options.quantization.empty() && options.quantization != "None" && stored_method(options.quantization).empty()) {
+    check_choice("quantization", options.quantization,
+                 {"fp8", "int8", "int4", "gptq", "awq", "compressed-tensors", "mxfp4"});
+  }
+  check_choice("kv_cache_dtype", options.kv_cache_dtype, {"auto", "fp8", "fp8_e4m3"});
+  check_choice("load_format", options.load_format, {"auto", "hf", "safetensors", "dummy"});
+  check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
+  check_range("max_model_len", options.max_model_len, 1, 1 << 24);
+  check_range("max_num_seqs", options.max_num_seqs, 1, 1 << 14);
+  check_range("max_num_batched_tokens", options.max_num_batched_tokens, 1, 1 << 20);
+  check_range("long_prefill_token_threshold", options.long_prefill_token_threshold, 0, 1 << 24);
+  check_range("block_size", options.block_size, 1, 1 << 12);
+  check_range("num_gpu_blocks_override", options.num_gpu_blocks_override, 1, CacheSpec::kMaxPages);
+  check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
+  check_size("kv_offloading_size", options.kv_offloading_size);
+  check_size("swap_space", options.swap_space);
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
+                          options.gpu_memory_utilization);
+  }
+}
+
+BuildOptions choose_build(const EngineOptions& options, const Config& config, Quantization stored,
+                          const OctavoDeviceInfo& device) {
+  const DType dtype = choose_dtype(options, config, device);
+  BuildOptions build = {dtype, device.f32_values != 0 ? DType::kF32 : dtype, options.max_model_len,
+                        options.disable_sliding_window, options.kv_cache_dtype != "auto"};
+  build.quantization.recipe = choose_recipe(options.quantization, stored.method(), device);
+  build.quantization.stored = std::move(stored);
+  build.quantization.device = device;
+  return build;
 }
 
 OctavoLimits choose_limits(const EngineOptions& options, const Program& program, const OctavoDeviceInfo& device) {

@@ -6,14 +6,15 @@
 
 #include "checkpoint/config.h"
 #include "engine/options.h"
-#include "program/program.h"
+#include "program/builder.h"
 
 namespace octavo {
 
 // What can be told without a model. These all throw InvalidArgument naming the flag.
 void check_options(const EngineOptions& options);
 
-DType choose_dtype(const EngineOptions& options, const Config& config, const OctavoDeviceInfo& device);
+BuildOptions choose_build(const EngineOptions& options, const Config& config, Quantization stored,
+                          const OctavoDeviceInfo& device);
 
 OctavoLimits choose_limits(const EngineOptions& options, const Program& program, const OctavoDeviceInfo& device);
 

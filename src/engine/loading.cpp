@@ -40,13 +40,13 @@ struct Prepared {
 };
 
 // Without a checkpoint, the weights are made up.
-Prepared prepare(const EngineOptions& options, const Config& config, Family family, const Checkpoint* checkpoint) {
+Prepared prepare(const EngineOptions& options, const Config& config, const Checkpoint* checkpoint) {
+  const Family family = find_family(config);
+  Quantization stored(config);
   Device device = Device::open(options.device);
   const OctavoDeviceInfo info = device.describe();
-  const DType dtype = choose_dtype(options, config, info);
-  Builder builder(
-      checkpoint == nullptr ? nullptr : &checkpoint->tensors(),
-      {dtype, info.f32_values != 0 ? DType::kF32 : dtype, options.max_model_len, options.disable_sliding_window});
+  Builder builder(checkpoint == nullptr ? nullptr : &checkpoint->tensors(),
+                  choose_build(options, config, std::move(stored), info));
   family(config, builder);
   Program program = std::move(builder).finish();
 
@@ -116,7 +116,7 @@ MemoryPlan plan_model(EngineOptions options) {
   check_options(options);
   options.skip_tokenizer_init = true;
   const Config config = read_config(options, locate_folders(options, false).first);
-  return prepare(options, config, find_family(config), nullptr).memory;
+  return prepare(options, config, nullptr).memory;
 }
 
 LoadedModel load_model(const EngineOptions& options) {
@@ -127,12 +127,12 @@ LoadedModel load_model(const EngineOptions& options) {
 
   // What is quick to refuse comes first. The tokenizer is read while the device starts.
   const Config config = read_config(options, folder);
-  const Family family = find_family(config);
+  find_family(config);
   const auto checkpoint = has_weights ? std::make_unique<Checkpoint>(folder) : nullptr;
   auto reading_tokenizer = std::async(std::launch::async, [&] {
     return options.skip_tokenizer_init ? std::nullopt : std::optional<Tokenizer>(tokenizer_folder);
   });
-  Prepared prepared = prepare(options, config, family, checkpoint.get());
+  Prepared prepared = prepare(options, config, checkpoint.get());
   std::optional<Tokenizer> tokenizer = reading_tokenizer.get();
 
   LoadedModel model = deploy(options, std::move(prepared));

@@ -6,12 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/join.h"
 
 namespace octavo {
 namespace {
 
-constexpr uint64_t kGiB = 1 << 30;
 // What a driver takes beside our allocations: its context, kernels and captured graphs.
 constexpr uint64_t kDriverBytes = 3 * kGiB / 4;
 // A GPU reads its own memory about this many times as fast as it copies to the host's.
@@ -68,6 +68,7 @@ std::vector<std::string> remedies(const EngineOptions& options, const MemoryPlan
   if (found.empty()) {
     const bool is_f32 = options.dtype == "float32" || options.dtype == "float";
     found.emplace_back(is_f32 ? "halve the weights with --dtype bfloat16" : "use a --device with more memory");
+    if (!is_f32 && options.quantization.empty()) found.emplace_back("shrink plain weights with --quantization");
   }
   return found;
 }

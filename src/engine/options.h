@@ -22,6 +22,8 @@ struct EngineOptions {
   std::string structured_outputs_config = "{}";
   std::string device = "auto";
   std::string dtype = "auto";
+  std::string quantization;
+  std::string kv_cache_dtype = "auto";
   std::string load_format = "auto";
   bool skip_tokenizer_init = false;
   std::optional<int> max_model_len;

@@ -48,6 +48,7 @@ Value project_and_attend(Builder& builder, Value in, const std::string& prefix, 
 Value SelfAttention::operator()(Builder& builder, Value in, const Layer& layer) const {
   const std::string prefix = layer.prefix + "self_attn.";
   AttentionSpec spec = layer.attention;
+  spec.module = layer.prefix + "self_attn";
   if (head_norms) {
     spec.query_norm = prefix + "q_norm";
     spec.key_norm = prefix + "k_norm";

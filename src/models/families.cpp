@@ -15,7 +15,6 @@ struct Entry {
   std::string_view model_type;
   Family build;
   bool overflows_float16 = false;
-  std::string_view quantization;  // A quant_method that it reads.
 };
 
 constexpr auto kFamilies = std::to_array<Entry>({
@@ -23,7 +22,7 @@ constexpr auto kFamilies = std::to_array<Entry>({
     {.model_type = "gemma3", .build = build_gemma3, .overflows_float16 = true},
     {.model_type = "gemma3_text", .build = build_gemma3, .overflows_float16 = true},
     {"gpt2", build_gpt2},
-    {.model_type = "gpt_oss", .build = build_gpt_oss, .quantization = "mxfp4"},
+    {"gpt_oss", build_gpt_oss},
     {"llama", build_llama},
     {"ministral", build_mistral},
     {"mistral", build_mistral},
@@ -54,14 +53,6 @@ bool generates_text(const std::string& architecture) {
          architecture.ends_with("Model");
 }
 
-void check_quantization(const Config& config, const Entry& entry) {
-  const auto quantization = config.child("quantization_config");
-  if (!quantization) return;
-  if (entry.quantization.empty() || quantization->get<std::string>("quant_method", "") != entry.quantization) {
-    quantization->refuse("quant_method", "quantized checkpoints are not supported, but for gpt-oss in mxfp4");
-  }
-}
-
 }  // namespace
 
 Family find_family(const Config& config) {
@@ -70,8 +61,6 @@ Family find_family(const Config& config) {
   if (!architectures.empty() && std::ranges::none_of(architectures, generates_text)) {
     config.refuse("architectures", "only models that generate text are supported");
   }
-  check_quantization(config, entry);
-  if (const auto text = config.child("text_config")) check_quantization(*text, entry);
   return entry.build;
 }
 

@@ -10,7 +10,7 @@ namespace octavo {
 
 using Family = void (*)(const Config& config, Builder& builder);
 
-// Throws LoadError for an architecture or a quantization that is not supported.
+// Throws LoadError for an architecture that is not supported.
 Family find_family(const Config& config);
 
 // Whether the family's values outgrow float16. Throws as find_family does.

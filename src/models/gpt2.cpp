@@ -28,6 +28,7 @@ void build_gpt2(const Config& config, Builder& builder) {
   Residual stream = {builder.add_positions(builder.embed(vocabulary), "transformer.wpe", 0, positions)};
   for (int index = 0; index < layers; ++index) {
     const std::string layer = format("transformer.h.{}.", index);
+    attention.module = layer + "attn";
     attention.scale = scale_by_depth ? scale / static_cast<float>(index + 1) : scale;
 
     Value x = builder.norm(stream, layer + "ln_1", norm);

@@ -16,7 +16,7 @@ void build_opt(const Config& config, Builder& builder) {
                                  config.size("word_embed_proj_dim", hidden), config.get("tie_word_embeddings", true)};
   const NormSpec norm = {OCTAVO_NORM_LAYER, 1e-5F, config.get("layer_norm_elementwise_affine", true)};
   const OctavoActivationKind activation = read_activation(config, "activation_function", "relu");
-  const AttentionSpec attention = read_plain_heads(config, "num_attention_heads", 12, hidden);
+  AttentionSpec attention = read_plain_heads(config, "num_attention_heads", 12, hidden);
   const LinearSpec linear = {.bias = config.get("enable_bias", true)};
   const bool norm_first = config.get("do_layer_norm_before", true);
   if (norm_first && config.get("_remove_final_layer_norm", false)) {
@@ -36,6 +36,7 @@ void build_opt(const Config& config, Builder& builder) {
   };
   for (int index = 0; index < layers; ++index) {
     const std::string layer = format("model.decoder.layers.{}.", index);
+    attention.module = layer + "self_attn";
     add_block(layer + "self_attn_layer_norm", [&](Value in) {
       const Value heads = project_and_attend(builder, in, layer + "self_attn.", attention, linear.bias);
       return builder.row_linear(heads, {layer + "self_attn.out_proj", hidden}, linear);

@@ -61,11 +61,10 @@ void add_ignored(Table& table) {
 void add_unsupported(Table& table) {
   table.refuse(kOne, {"1"}, {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"});
   table.refuse(kOne, {"0"}, {"cpu-offload-gb"});
-  table.refuse(kOne, {"auto"}, {"kv-cache-dtype", "chat-template-content-format"});
+  table.refuse(kOne, {"auto"}, {"chat-template-content-format"});
   table.refuse(kOne, {"auto", "hf"}, {"tokenizer-mode", "config-format"});
   table.refuse(kOne, {"auto", "generate"}, {"runner", "task"});
   table.refuse(kOne, {"auto", "none"}, {"convert"});
-  table.refuse(kOne, {"None"}, {"quantization"});
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
   table.refuse(kOne, {},

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
 #include "program/cache_groups.h"
+#include "program/quantized_module.h"
 #include "program/select_outputs.h"
 
 namespace octavo {
@@ -21,26 +23,17 @@ int checked_width(const std::string& module, int64_t width) {
   return static_cast<int>(width);
 }
 
-float round_to(DType dtype, float value) {
-  uint32_t bits = 0;
-  convert(&value, DType::kF32, &bits, dtype, 1);
-  convert(&bits, dtype, &value, DType::kF32, 1);
-  return value;
+MatrixSpec table_spec(const std::string& module, int rows, int columns) {
+  if (rows > kMaxWidth || columns > kMaxWidth) {
+    throw LoadError("config.json gives {} an impossible shape of [{}, {}]", module, rows, columns);
+  }
+  return {module, rows, columns, MatrixSpec::Role::kHead};
 }
 
-void append_rows(WeightSource& source, const Projection& projection, bool transposed, Weight& weight) {
-  const std::string name = projection.module + ".weight";
-  const int width = checked_width(projection.module, projection.width);
-  if (!projection.stripes || source.is_made_up()) {
-    weight.parts.push_back(source.take_matrix(name, width, weight.columns, transposed));
-    return;
-  }
-  OCTAVO_CHECK(!transposed);
-  const Stripes& stripes = *projection.stripes;
-  const StoredRows all = source.take_rows(name, width * stripes.count, weight.columns);
-  for (int row = 0; row < width; row += stripes.width) {
-    weight.parts.push_back({stripes.width, all.from(row * stripes.count + stripes.index * stripes.width)});
-  }
+// Of two tied tensors, a checkpoint may keep either.
+const std::string& stored_table(const WeightSource& source, const Vocabulary& vocabulary) {
+  const bool only_head = !source.has(vocabulary.embedding + ".weight") && source.has(vocabulary.head + ".weight");
+  return vocabulary.tied && only_head ? vocabulary.head : vocabulary.embedding;
 }
 
 // With random weights, attention soon makes all of a sequence's tokens alike, and they would all go
@@ -59,7 +52,10 @@ void Residual::add(Value branch) {
 }
 
 Builder::Builder(const TensorMap* tensors, const BuildOptions& options)
-    : options_(options), source_(tensors, options.dtype), program_{.dtype = options.dtype} {}
+    : options_(options),
+      source_(tensors, options.dtype),
+      matrices_(source_, options.quantization),
+      program_{.dtype = options.dtype, .cache_packing = options.fp8_cache ? OCTAVO_FP8 : OCTAVO_PLAIN} {}
 
 int Builder::choose_context(int usual, int most, int window) {
   const bool is_capped = options_.disable_sliding_window && window > 0;
@@ -77,10 +73,13 @@ int Builder::choose_context(int usual, int most, int window) {
 }
 
 Value Builder::embed(const Vocabulary& vocabulary) {
-  // Of two tied tensors, a checkpoint may keep either.
-  const bool only_head = !source_.has(vocabulary.embedding + ".weight") && source_.has(vocabulary.head + ".weight");
-  embedding_ = load_table(vocabulary.tied && only_head ? vocabulary.head : vocabulary.embedding, vocabulary.size,
-                          vocabulary.width);
+  const std::string& table = stored_table(source_, vocabulary);
+  if (is_stored_quantized(source_, table)) throw LoadError("{} is quantized, which an embedding may not be", table);
+  if (is_tied(vocabulary) && options_.quantization.stored.method().empty()) {
+    embedding_ = new_weight(matrices_.take(table_spec(table, vocabulary.size, vocabulary.width)).weight);
+  } else {
+    embedding_ = load_table(table, vocabulary.size, vocabulary.width);
+  }
   const Value out = new_value(vocabulary.width);
   // transformers rounds the scale too, and the models were trained so.
   new_op(OCTAVO_OP_EMBED).embed = {
@@ -120,21 +119,37 @@ Value Builder::norm(Residual& stream, const std::string& module, const NormSpec&
   return out;
 }
 
+// Neighbouring projections make one product if they are stored alike, as they nearly always are.
 Value Builder::column_linear(Value in, const std::vector<Projection>& projections, const LinearSpec& spec) {
-  Weight weight = {.name = projections.front().module + ".weight", .dtype = options_.dtype, .columns = in.width};
-  for (const Projection& projection : projections) append_rows(source_, projection, spec.transposed, weight);
-  if (const int excess = weight.rows() % spec.multiple; excess > 0) {
-    OCTAVO_CHECK(!spec.bias);
-    weight.parts.push_back({spec.multiple - excess, ConstantRows{0}});
+  std::vector<Matrix> matrices;
+  matrices.reserve(projections.size());
+  for (const Projection& projection : projections) {
+    matrices.push_back(take_projection(projection, in.width, spec.transposed));
   }
-  const Value out = new_value(weight.rows());
-  new_op(OCTAVO_OP_LINEAR).linear = {
-      .in = in.id,
-      .out = out.id,
-      .weight = new_weight(std::move(weight)),
-      .bias = spec.bias ? load_bias(projections, out.width) : OCTAVO_NONE,
-  };
-  return out;
+  std::optional<Value> out;
+  for (size_t first = 0, end = 0; first < matrices.size(); first = end) {
+    Matrix run = std::move(matrices[end++]);
+    std::vector<WeightPart>& parts = run.weight.parts;
+    for (; end < matrices.size() && run.stacks_with(matrices[end]); ++end) {
+      parts.insert(parts.end(), matrices[end].weight.parts.begin(), matrices[end].weight.parts.end());
+    }
+    const int excess = ((out ? out->width : 0) + run.weight.rows()) % spec.multiple;
+    if (end == matrices.size() && excess > 0) {
+      OCTAVO_CHECK(!spec.bias);
+      parts.push_back({spec.multiple - excess, ConstantRows{0}});
+    }
+    const int32_t bias =
+        spec.bias ? load_bias(std::span(projections).subspan(first, end - first), run.weight.rows()) : OCTAVO_NONE;
+    const Value product = multiply(in, std::move(run), bias);
+    if (!out) {
+      out = product;
+      continue;
+    }
+    std::vector<int> all(out->width + product.width);
+    std::iota(all.begin(), all.end(), 0);
+    out = gather(*out, product, all);
+  }
+  return *out;
 }
 
 // The two differ in how they would be split between devices, which a model thus need not know.
@@ -158,11 +173,7 @@ Value Builder::attend(Value qkv, const AttentionSpec& spec) {
   const auto head_norm = [&](const std::string& module) {
     return module.empty() ? OCTAVO_NONE : load_norm(module, spec.head_dim, spec.norm);
   };
-  const OctavoCacheLayer cache = {.group = static_cast<int32_t>(program_.cache_groups.size())};
-  program_.cache_groups.push_back({.layers = 1,
-                                   .kv_heads = spec.kv_heads,
-                                   .head_dim = spec.head_dim,
-                                   .window = spec.window < program_.max_model_len ? spec.window : 0});
+  const OctavoCacheLayer cache = new_cache_layer(spec);
   const Value queries = new_value(spec.heads * spec.head_dim);
   new_op(OCTAVO_OP_ROPE_STORE).rope_store = {
       .in = qkv.id,
@@ -227,40 +238,42 @@ Value Builder::experts(Value in, const ExpertsSpec& spec) {
   OCTAVO_CHECK(spec.chosen >= 1 && spec.chosen <= spec.count);
   const int64_t all = checked_width(spec.router, int64_t{spec.count} + spec.shared);
   checked_width(spec.module, all * std::max<int64_t>(int64_t{2} * spec.inner, in.width));
-  ExpertWeights weights = take_experts(source_, spec, in.width);
-  const auto optional = [&](std::optional<Weight>& bias) { return bias ? new_weight(std::move(*bias)) : OCTAVO_NONE; };
+  ExpertWeights weights = take_experts(matrices_, spec, in.width);
+  const auto optional = [&](std::optional<Weight>& weight) {
+    return weight ? new_weight(std::move(*weight)) : OCTAVO_NONE;
+  };
   const Value out = new_value(in.width);
   new_op(OCTAVO_OP_EXPERTS).experts = {
       .in = in.id,
       .out = out.id,
       .router = new_weight(std::move(weights.router)),
       .router_bias = optional(weights.router_bias),
-      .order = OCTAVO_NONE,
+      .order = optional(weights.order),
       .up = new_weight(std::move(weights.up)),
       .up_bias = optional(weights.up_bias),
       .down = new_weight(std::move(weights.down)),
       .down_bias = optional(weights.down_bias),
       .count = spec.count,
-      .shared = spec.shared,
+      .shared = weights.shared,
       .chosen = spec.chosen,
       .limit = spec.limit,
       .renormalise = spec.renormalise,
   };
-  return out;
+  return weights.shared == spec.shared ? out : add_shared_expert(in, out, spec);
 }
 
 void Builder::predict(Value hidden, const Vocabulary& vocabulary) {
-  // As in transformers, a stored head that differs from the embedding wins over the config.
-  const std::string head = vocabulary.head + ".weight";
-  const bool tied =
-      vocabulary.tied && (!source_.has(head) || source_.are_copies(head, program_.weights[embedding_].name));
-  if (tied) source_.allow_unused(head);
-  const int32_t weight = tied ? embedding_ : load_table(vocabulary.head, vocabulary.size, hidden.width);
-
-  program_.logits = new_value(vocabulary.size).id;
-  program_.values.back().dtype = OCTAVO_F32;
-  new_op(OCTAVO_OP_LINEAR).linear = {
-      .in = hidden.id, .out = program_.logits, .weight = weight, .bias = OCTAVO_NONE, .softcap = vocabulary.softcap};
+  if (is_tied(vocabulary)) {
+    source_.allow_unused(vocabulary.head + ".weight");
+    const Value out = new_value(vocabulary.size);
+    new_op(OCTAVO_OP_LINEAR).linear = {.in = hidden.id, .out = out.id, .weight = embedding_, .bias = OCTAVO_NONE};
+  } else {
+    multiply(hidden, matrices_.take(table_spec(vocabulary.head, vocabulary.size, hidden.width)));
+  }
+  OctavoLinear& head = program_.ops.back().linear;
+  head.softcap = vocabulary.softcap;
+  program_.logits = head.out;
+  program_.values[head.out].dtype = OCTAVO_F32;
 }
 
 Program Builder::finish() && {
@@ -305,7 +318,7 @@ int32_t Builder::load_norm(const std::string& module, int size, const NormSpec& 
   return new_weight({"ones", options_.dtype, size, {{1, ConstantRows{neutral}}}});
 }
 
-int32_t Builder::load_bias(const std::vector<Projection>& projections, int width) {
+int32_t Builder::load_bias(std::span<const Projection> projections, int width) {
   const std::string name = projections.front().module + ".bias";
   if (source_.is_made_up()) return load_vector(name, width, 0);
   std::vector<float> biases;
@@ -320,10 +333,7 @@ int32_t Builder::load_bias(const std::vector<Projection>& projections, int width
 }
 
 int32_t Builder::load_table(const std::string& module, int rows, int columns) {
-  if (rows > kMaxWidth || columns > kMaxWidth) {
-    throw LoadError("config.json gives {} an impossible shape of [{}, {}]", module, rows, columns);
-  }
-  const std::string name = module + ".weight";
+  const std::string name = table_spec(module, rows, columns).module + ".weight";
   return new_weight({name, options_.dtype, columns, {source_.take_matrix(name, rows, columns)}});
 }
 
@@ -331,6 +341,81 @@ int32_t Builder::share_frequencies(const std::vector<float>& frequencies) {
   const auto [entry, is_new] = frequencies_.try_emplace(frequencies);
   if (is_new) entry->second = new_vector("rotary frequencies", DType::kF32, frequencies);
   return entry->second;
+}
+
+OctavoCacheLayer Builder::new_cache_layer(const AttentionSpec& spec) {
+  const auto take_scale = [&](char letter) {
+    float scale = 1;
+    for (const std::string& name :
+         {format("{}.kv_scale", spec.module), format("{}.{}_proj.output_scale", spec.module, letter),
+          format("{0}.{1}_proj.{1}_scale", spec.module, letter), format("{}.{}_scale", spec.module, letter)}) {
+      if (options_.fp8_cache && source_.has(name)) scale = source_.take_scale(name);
+      source_.allow_unused_tensor(name);
+    }
+    return scale;
+  };
+  for (const char* name : {".q_scale", ".prob_scale"}) source_.allow_unused_tensor(spec.module + name);
+  for (const char* name : {".q_zero_point", ".k_zero_point", ".v_zero_point"}) source_.allow_zeros(spec.module + name);
+  program_.cache_groups.push_back({.layers = 1,
+                                   .kv_heads = spec.kv_heads,
+                                   .head_dim = spec.head_dim,
+                                   .window = spec.window < program_.max_model_len ? spec.window : 0});
+  return {.group = static_cast<int32_t>(program_.cache_groups.size() - 1),
+          .key_scale = take_scale('k'),
+          .value_scale = take_scale('v')};
+}
+
+// As in transformers, a stored head that differs from the embedding wins over the config.
+bool Builder::is_tied(const Vocabulary& vocabulary) const {
+  const std::string head = vocabulary.head + ".weight";
+  return vocabulary.tied && !is_stored_quantized(source_, vocabulary.head) &&
+         (!source_.has(head) || source_.are_copies(head, stored_table(source_, vocabulary) + ".weight"));
+}
+
+Matrix Builder::take_projection(const Projection& projection, int columns, bool transposed) {
+  const int width = checked_width(projection.module, projection.width);
+  const Stripes stripes = projection.stripes.value_or(Stripes{width});
+  Matrix matrix =
+      matrices_.take({projection.module, width * stripes.count, columns, MatrixSpec::Role::kLinear, transposed});
+  const WeightPart all = matrix.part();
+  matrix.weight.parts.clear();
+  for (int row = 0; row < width; row += stripes.width) {
+    matrix.weight.parts.push_back(all.slice({row * stripes.count + stripes.index * stripes.width, stripes.width}));
+  }
+  return matrix;
+}
+
+Value Builder::multiply(Value in, Matrix matrix, int32_t bias) {
+  if (!matrix.order.empty()) in = gather(in, std::nullopt, matrix.order);
+  const Value out = new_value(matrix.weight.rows());
+  new_op(OCTAVO_OP_LINEAR).linear = {
+      .in = in.id, .out = out.id, .weight = new_weight(std::move(matrix.weight)), .bias = bias};
+  return out;
+}
+
+Value Builder::gather(Value in, std::optional<Value> more, std::span<const int> order) {
+  const Value out = new_value(static_cast<int>(order.size()));
+  new_op(OCTAVO_OP_GATHER).gather = {.in = in.id,
+                                     .more = more ? more->id : OCTAVO_NONE,
+                                     .out = out.id,
+                                     .order = new_vector("order", DType::kF32, {order.begin(), order.end()})};
+  return out;
+}
+
+Value Builder::add_shared_expert(Value in, Value routed, const ExpertsSpec& spec) {
+  constexpr int kScoreWidth = 8;  // So that each row starts on 16 bytes.
+  const auto projection = [&](int index, int64_t width) {
+    return Projection{format("{}.{}", spec.shared_module, spec.projections[index]), width};
+  };
+  const int64_t inner = int64_t{spec.shared} * spec.inner;
+  const Value wide = gate(column_linear(in, {projection(0, inner), projection(1, inner)}), OCTAVO_SILU);
+  const Value shared = row_linear(wide, projection(2, in.width));
+  Matrix router = {{spec.shared_router + ".weight", options_.dtype, in.width}};
+  router.weight.parts = {matrices_.take_plain(spec.shared_router, 1, in.width), {kScoreWidth - 1, ConstantRows{0}}};
+  const Value score = multiply(in, std::move(router));
+  const Value out = new_value(in.width);
+  new_op(OCTAVO_OP_GATE).gate = {.in = shared.id, .gate = score.id, .addend = routed.id, .out = out.id};
+  return out;
 }
 
 Value Builder::activation(Value in, OctavoActivationKind kind, bool gated) {

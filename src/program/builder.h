@@ -2,10 +2,12 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "program/expert_weights.h"
+#include "program/matrix_source.h"
 #include "program/program.h"
 #include "program/weight_source.h"
 
@@ -66,6 +68,7 @@ struct Rope {
 };
 
 struct AttentionSpec {
+  std::string module;  // Which may have scales for an FP8 cache.
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
@@ -95,6 +98,8 @@ struct BuildOptions {
   DType value_dtype = DType::kF32;
   std::optional<int> max_model_len;
   bool disable_sliding_window = false;
+  bool fp8_cache = false;
+  QuantizationOptions quantization;
 };
 
 // Records a model's forward pass as a Program. A `module` is PyTorch's name for a layer: its
@@ -103,6 +108,7 @@ class Builder {
  public:
   // Without tensors, the weights are made up.
   Builder(const TensorMap* tensors, const BuildOptions& options);
+  Builder(const Builder&) = delete;
 
   WeightSource& weights() { return source_; }
 
@@ -139,13 +145,20 @@ class Builder {
   int32_t new_vector(const std::string& name, DType dtype, std::vector<float> values);
   int32_t load_vector(const std::string& name, int size, float neutral, std::optional<DType> dtype = std::nullopt);
   int32_t load_norm(const std::string& module, int size, const NormSpec& spec);
-  int32_t load_bias(const std::vector<Projection>& projections, int width);
+  int32_t load_bias(std::span<const Projection> projections, int width);
   int32_t load_table(const std::string& module, int rows, int columns);
   int32_t share_frequencies(const std::vector<float>& frequencies);
+  OctavoCacheLayer new_cache_layer(const AttentionSpec& spec);
+  bool is_tied(const Vocabulary& vocabulary) const;
+  Matrix take_projection(const Projection& projection, int columns, bool transposed);
+  Value multiply(Value in, Matrix matrix, int32_t bias = OCTAVO_NONE);
+  Value gather(Value in, std::optional<Value> more, std::span<const int> order);
+  Value add_shared_expert(Value in, Value routed, const ExpertsSpec& spec);
   Value activation(Value in, OctavoActivationKind kind, bool gated);
 
   BuildOptions options_;
   WeightSource source_;
+  MatrixSource matrices_;
   Program program_;
   int32_t embedding_ = OCTAVO_NONE;
   uint64_t weight_bytes_ = 0;

@@ -4,13 +4,13 @@
 #include <map>
 #include <tuple>
 
+#include "base/arithmetic.h"
+
 namespace octavo {
 namespace {
 
 // Each group costs a page table in every step. Rounding may add one for each kind of layer.
 constexpr int kMostGroups = 12;
-
-int divide_up(int count, int size) { return (count + size - 1) / size; }
 
 }  // namespace
 
@@ -22,13 +22,13 @@ void merge_cache_groups(Program& program) {
   }
   int size = layer_count;
   for (const auto& [kind, layers] : kinds) size = std::min(size, static_cast<int>(layers.size()));
-  size = std::max(size, divide_up(layer_count, kMostGroups));
+  size = std::max(size, ceil_div(layer_count, kMostGroups));
 
   std::vector<OctavoCacheGroup> groups;
-  std::vector<OctavoCacheLayer> places(layer_count);
+  std::vector<std::pair<int, int>> places(layer_count);
   for (const auto& [kind, layers] : kinds) {
     const auto first = static_cast<int>(groups.size());
-    const int count = divide_up(static_cast<int>(layers.size()), size);
+    const int count = ceil_div(static_cast<int>(layers.size()), size);
     const auto& [window, kv_heads, head_dim] = kind;
     groups.resize(first + count, {.kv_heads = kv_heads, .head_dim = head_dim, .window = window});
     for (int turn = 0; const int layer : layers) {
@@ -38,9 +38,10 @@ void merge_cache_groups(Program& program) {
   }
 
   program.cache_groups = std::move(groups);
+  const auto move = [&](OctavoCacheLayer& cache) { std::tie(cache.group, cache.layer) = places[cache.group]; };
   for (OctavoOp& op : program.ops) {
-    if (op.kind == OCTAVO_OP_ROPE_STORE) op.rope_store.cache = places[op.rope_store.cache.group];
-    if (op.kind == OCTAVO_OP_ATTENTION) op.attention.cache = places[op.attention.cache.group];
+    if (op.kind == OCTAVO_OP_ROPE_STORE) move(op.rope_store.cache);
+    if (op.kind == OCTAVO_OP_ATTENTION) move(op.attention.cache);
   }
 }
 

@@ -1,84 +1,166 @@
 #include "program/expert_weights.h"
 
+#include <algorithm>
+#include <memory>
+#include <vector>
+
 #include "base/error.h"
 
 namespace octavo {
 namespace {
+
+constexpr const char* kUp = ".gate_up_proj";
+constexpr const char* kDown = ".down_proj";
 
 StoredRows matrix_of(const Tensor& stack, int index) {
   const std::byte* data = stack.data + index * stack.strides[0] * size_of(*stack.dtype);
   return {data, *stack.dtype, stack.strides[1], stack.strides[2]};
 }
 
-class Stacker {
+struct Expert {
+  Matrix gate, up, down;
+
+  // Experts may differ in the order of their columns.
+  bool is_like(const Expert& other) const {
+    return gate.weight.is_like(other.gate.weight) && down.weight.is_like(other.down.weight);
+  }
+};
+
+// Takes the experts out of the checkpoint, but for those in MXFP4.
+class ExpertSource {
  public:
-  Stacker(WeightSource& source, const ExpertsSpec& spec, int hidden, ExpertWeights& weights)
-      : source_(source), spec_(spec), hidden_(hidden), up_(weights.up), down_(weights.down) {}
+  ExpertSource(MatrixSource& source, const ExpertsSpec& spec, int hidden)
+      : source_(source), tensors_(source.tensors()), spec_(spec), hidden_(hidden) {}
 
-  void make_up() {
-    const int experts = spec_.count + spec_.shared;
-    up_.parts = {source_.make_up(experts * 2 * spec_.inner, up_.packing)};
-    down_.parts = {source_.make_up(experts * hidden_, down_.packing)};
-  }
-
-  // An MLP that is `count` experts wide is the sum of that many.
-  void take_mlp(const std::string& module, int count) {
-    const auto name = [&](int projection) { return format("{}.{}.weight", module, spec_.projections[projection]); };
-    const int width = count * spec_.inner;
-    const StoredRows gate = source_.take_rows(name(0), width, hidden_);
-    const StoredRows up = source_.take_rows(name(1), width, hidden_);
-    const StoredRows down = source_.take_rows(name(2), hidden_, width);
-    for (int first = 0; first < width; first += spec_.inner) add(gate.from(first), up.from(first), down.from(0, first));
-  }
-
-  void take_fused() {
-    const Tensor& up = source_.take(up_.name, {spec_.count, 2 * spec_.inner, hidden_});
-    const Tensor& down = source_.take(down_.name, {spec_.count, hidden_, spec_.inner});
-    for (int expert = 0; expert < spec_.count; ++expert) {
-      const StoredRows both = matrix_of(up, expert);
-      add(both, both.from(spec_.inner), matrix_of(down, expert));
+  // If they are made up, one stands for all.
+  std::vector<Expert> take_routed() {
+    const bool is_fused = !tensors_.is_made_up() && (spec_.interleaved || tensors_.has(spec_.module + kUp));
+    const int count = tensors_.is_made_up() ? 1 : spec_.count;
+    std::vector<Expert> experts;
+    experts.reserve(count);
+    for (int index = 0; index < count; ++index) {
+      experts.push_back(is_fused ? take_fused(index) : take_from_mlp(format("{}.{}", spec_.module, index), 0, 1));
     }
+    return experts;
   }
 
-  void take_interleaved() {
-    const Tensor& up = source_.take(up_.name, {spec_.count, hidden_, 2 * spec_.inner});
-    const Tensor& down = source_.take(down_.name, {spec_.count, spec_.inner, hidden_});
-    for (int expert = 0; expert < spec_.count; ++expert) {
-      const StoredRows both = matrix_of(up, expert).transposed();
-      add(both.every(2), both.from(1).every(2), matrix_of(down, expert).transposed());
+  std::vector<Expert> take_shared() {
+    std::vector<Expert> experts;
+    experts.reserve(spec_.shared);
+    for (int index = 0; index < spec_.shared; ++index) {
+      experts.push_back(take_from_mlp(spec_.shared_module, index, spec_.shared));
     }
-  }
-
-  void take_packed() {
-    const PackedRows up = take_blocks(up_, 2 * spec_.inner);
-    for (int expert = 0; expert < spec_.count; ++expert) {
-      for (const int half : {0, 1}) {
-        const int64_t first = (int64_t{expert} * 2 * spec_.inner + half) * hidden_;
-        up_.parts.push_back({spec_.inner, PackedRows{up.numbers + first / 2, up.scales + first / kMxfp4Block, 2}});
-      }
-    }
-    down_.parts = {{spec_.count * hidden_, take_blocks(down_, hidden_)}};
+    return experts;
   }
 
  private:
-  void add(const StoredRows& gate, const StoredRows& up, const StoredRows& down) {
-    up_.parts.push_back({spec_.inner, gate});
-    up_.parts.push_back({spec_.inner, up});
-    down_.parts.push_back({hidden_, down});
+  // An MLP that is `count` experts wide is the sum of that many.
+  Expert take_from_mlp(const std::string& module, int index, int count) {
+    const auto name = [&](int projection) { return format("{}.{}", module, spec_.projections[projection]); };
+    const Interval mine = {index * spec_.inner, spec_.inner};
+    const auto take_rows = [&](int projection) {
+      Matrix matrix = source_.take({name(projection), count * spec_.inner, hidden_, kRole});
+      matrix.weight.parts = {matrix.part().slice(mine)};
+      return matrix;
+    };
+    Expert expert;
+    expert.gate = take_rows(0);
+    expert.up = take_rows(1);
+    expert.down = source_.take({name(2), hidden_, count * spec_.inner, kRole, false, mine});
+    return expert;
   }
 
-  PackedRows take_blocks(const Weight& weight, int rows) {
-    const int blocks = weight.columns / kMxfp4Block;
-    return {source_.take_bytes(weight.name + "_blocks", {spec_.count, rows, blocks, kMxfp4Block / 2}),
-            source_.take_bytes(weight.name + "_scales", {spec_.count, rows, blocks})};
+  Expert take_fused(int index) {
+    const auto take = [&](const char* suffix, int64_t rows, int64_t columns) {
+      if (!spec_.interleaved)
+        return matrix_of(tensors_.take(spec_.module + suffix, {spec_.count, rows, columns}), index);
+      return matrix_of(tensors_.take(spec_.module + suffix, {spec_.count, columns, rows}), index).transposed();
+    };
+    const StoredRows both = take(kUp, int64_t{2} * spec_.inner, hidden_);
+    const MatrixSpec up = {spec_.module, spec_.inner, hidden_, kRole};
+    Expert expert;
+    expert.gate = source_.adopt(up, spec_.interleaved ? both.every(2) : both);
+    expert.up = source_.adopt(up, spec_.interleaved ? both.from(1).every(2) : both.from(spec_.inner));
+    expert.down = source_.adopt({spec_.module, hidden_, spec_.inner, kRole}, take(kDown, hidden_, spec_.inner));
+    return expert;
   }
 
-  WeightSource& source_;
+  static constexpr auto kRole = MatrixSpec::Role::kExpert;
+
+  MatrixSource& source_;
+  WeightSource& tensors_;
   const ExpertsSpec& spec_;
   int hidden_;
-  Weight& up_;
-  Weight& down_;
 };
+
+// What `down` needs its input to be gathered into, the rows before it can make in that order.
+WeightPart in_order_of(const Matrix& down, const Matrix& before) {
+  if (down.order.empty()) return before.part();
+  return {down.weight.columns, ReorderedRows{std::make_shared<const WeightPart>(before.part()),
+                                             std::make_shared<const std::vector<int>>(down.order)}};
+}
+
+std::optional<Weight> stack_orders(const std::string& module, const std::vector<Expert>& experts) {
+  if (std::ranges::all_of(experts, [](const Expert& expert) { return expert.gate.order.empty(); })) return std::nullopt;
+  Weight orders = {module + ".order", DType::kF32, experts.front().gate.weight.columns};
+  for (const Expert& expert : experts) {
+    std::vector<float> order(orders.columns);
+    for (int i = 0; i < orders.columns; ++i) {
+      order[i] = static_cast<float>(expert.gate.order.empty() ? i : expert.gate.order[i]);
+    }
+    orders.parts.push_back({1, ComputedRows{std::move(order)}});
+  }
+  return orders;
+}
+
+void stack(const std::string& module, const std::vector<Expert>& experts, ExpertWeights& weights) {
+  const auto like = [&](const Weight& weight, const char* suffix) {
+    return Weight{module + suffix, weight.dtype, weight.columns, {}, weight.format};
+  };
+  weights.up = like(experts.front().gate.weight, kUp);
+  weights.down = like(experts.front().down.weight, kDown);
+  for (const Expert& expert : experts) {
+    if (!expert.gate.stacks_with(expert.up) || !expert.is_like(experts.front())) {
+      throw LoadError("{} is not quantized as the other matrices of {} are, which is not supported",
+                      expert.up.weight.name, module);
+    }
+    weights.up.parts.push_back(in_order_of(expert.down, expert.gate));
+    weights.up.parts.push_back(in_order_of(expert.down, expert.up));
+    weights.down.parts.push_back(expert.down.part());
+  }
+  weights.order = stack_orders(module, experts);
+}
+
+// Gives `count` experts of their own to weights that have the form of made-up ones.
+void make_up_stacks(WeightSource& source, int count, int hidden, ExpertWeights& weights) {
+  weights.up.parts = {source.make_up(count * 2 * weights.down.columns, weights.up.format.packing)};
+  weights.down.parts = {source.make_up(count * hidden, weights.down.format.packing)};
+  if (weights.order) weights.order->parts.resize(count, WeightPart(weights.order->parts.front()));
+}
+
+Mxfp4Rows take_blocks(WeightSource& source, const Weight& weight, int count, int rows) {
+  const int blocks = weight.columns / kMxfp4Block;
+  return {source.take_bytes(weight.name + "_blocks", "U8", {count, rows, blocks, kMxfp4Block / 2}),
+          source.take_bytes(weight.name + "_scales", "U8", {count, rows, blocks})};
+}
+
+void take_mxfp4(WeightSource& source, const ExpertsSpec& spec, int hidden, ExpertWeights& weights) {
+  if (hidden % kMxfp4Block != 0 || spec.inner % kMxfp4Block != 0) {
+    throw LoadError("MXFP4 needs sizes that are multiples of {}, but config.json gives {} the sizes {} and {}",
+                    kMxfp4Block, spec.module, hidden, spec.inner);
+  }
+  weights.up = {spec.module + kUp, source.dtype(), hidden, {}, {OCTAVO_MXFP4}};
+  weights.down = {spec.module + kDown, source.dtype(), spec.inner, {}, {OCTAVO_MXFP4}};
+  if (source.is_made_up()) return;
+  const Mxfp4Rows up = take_blocks(source, weights.up, spec.count, 2 * spec.inner);
+  for (int expert = 0; expert < spec.count; ++expert) {
+    for (const int half : {0, 1}) {
+      const int64_t first = (int64_t{expert} * 2 * spec.inner + half) * hidden;
+      weights.up.parts.push_back({spec.inner, Mxfp4Rows{up.numbers + first / 2, up.scales + first / kMxfp4Block, 2}});
+    }
+  }
+  weights.down.parts = {{spec.count * hidden, take_blocks(source, weights.down, spec.count, hidden)}};
+}
 
 // A row for each expert, of `runs` runs that are stored interleaved.
 Weight take_biases(WeightSource& source, const std::string& name, int experts, int runs, int run_length) {
@@ -93,52 +175,41 @@ Weight take_biases(WeightSource& source, const std::string& name, int experts, i
   return {name, source.dtype(), columns, {{experts, ComputedRows{std::move(values)}}}};
 }
 
-Weight take_router(WeightSource& source, const ExpertsSpec& spec, int hidden) {
-  Weight router = {spec.router + ".weight", source.dtype(), hidden};
-  router.parts = {source.take_matrix(router.name, spec.count, hidden)};
-  if (spec.shared == 0) return router;
-  router.parts.push_back(
-      source.is_made_up()
-          ? source.make_up(spec.shared)
-          : WeightPart{spec.shared, source.take_rows(spec.shared_router + ".weight", 1, hidden).every(0)});
+Weight take_router(MatrixSource& source, const ExpertsSpec& spec, int shared, int hidden) {
+  Weight router = {spec.router + ".weight", source.tensors().dtype(), hidden};
+  router.parts = {source.take_plain(spec.router, spec.count, hidden)};
+  if (shared > 0) router.parts.resize(1 + shared, source.take_plain(spec.shared_router, 1, hidden));
   return router;
 }
 
 }  // namespace
 
-ExpertWeights take_experts(WeightSource& source, const ExpertsSpec& spec, int hidden) {
+ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden) {
   OCTAVO_CHECK(!spec.interleaved || spec.shared == 0);
-  ExpertWeights weights = {.router = take_router(source, spec, hidden),
-                           .up = {spec.module + ".gate_up_proj", source.dtype(), hidden},
-                           .down = {spec.module + ".down_proj", source.dtype(), spec.inner}};
-  const bool is_packed =
-      spec.interleaved && (source.is_made_up() ? spec.made_up_packed : source.has(weights.up.name + "_blocks"));
-  if (is_packed) {
-    if (hidden % kMxfp4Block != 0 || spec.inner % kMxfp4Block != 0) {
-      throw LoadError("MXFP4 needs sizes that are multiples of {}, but config.json gives {} the sizes {} and {}",
-                      kMxfp4Block, spec.module, hidden, spec.inner);
-    }
-    weights.up.packing = weights.down.packing = OCTAVO_MXFP4;
-  }
-
-  Stacker stacker(source, spec, hidden, weights);
-  if (source.is_made_up()) {
-    stacker.make_up();
-  } else if (is_packed) {
-    stacker.take_packed();
-  } else if (spec.interleaved) {
-    stacker.take_interleaved();
-  } else if (source.has(weights.up.name)) {
-    stacker.take_fused();
+  WeightSource& source = matrices.tensors();
+  ExpertWeights weights;
+  if (spec.interleaved && (source.is_made_up() ? spec.made_up_packed : source.has(spec.module + kUp + "_blocks"))) {
+    take_mxfp4(source, spec, hidden, weights);
   } else {
-    for (int expert = 0; expert < spec.count; ++expert) stacker.take_mlp(format("{}.{}", spec.module, expert), 1);
+    ExpertSource reader(matrices, spec, hidden);
+    std::vector<Expert> experts = reader.take_routed();
+    const std::vector<Expert> shared = reader.take_shared();
+    const auto fits = [&](const Expert& expert) {
+      return expert.is_like(experts.front()) && expert.gate.stacks_with(expert.up);
+    };
+    if (std::ranges::all_of(shared, fits)) {
+      experts.insert(experts.end(), shared.begin(), shared.end());
+      weights.shared = spec.shared;
+    }
+    stack(spec.module, experts, weights);
   }
-  if (spec.shared > 0 && !source.is_made_up()) stacker.take_mlp(spec.shared_module, spec.shared);
+  if (source.is_made_up()) make_up_stacks(source, spec.count + weights.shared, hidden, weights);
+  weights.router = take_router(matrices, spec, weights.shared, hidden);
 
   if (spec.interleaved) {
     const std::string name = spec.router + ".bias";
     weights.router_bias = {name, source.dtype(), spec.count, {source.take_vector(name, spec.count, 0)}};
-    weights.up_bias = take_biases(source, weights.up.name + "_bias", spec.count, 2, spec.inner);
+    weights.up_bias = take_biases(source, weights.up.name + "_bias", spec.count, 2, weights.down.columns);
     weights.down_bias = take_biases(source, weights.down.name + "_bias", spec.count, 1, hidden);
   }
   return weights;

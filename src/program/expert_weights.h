@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "program/weight_source.h"
+#include "program/matrix_source.h"
 
 namespace octavo {
 
@@ -32,10 +32,12 @@ struct ExpertsSpec {
 
 struct ExpertWeights {
   Weight router, up, down;
-  std::optional<Weight> router_bias, up_bias, down_bias;
+  std::optional<Weight> order, router_bias, up_bias, down_bias;
+  // The spec's; or none if they are stored unlike the routed ones, and must be a layer of their own.
+  int shared = 0;
 };
 
 // The stacked matrices must have few enough rows for an int.
-ExpertWeights take_experts(WeightSource& source, const ExpertsSpec& spec, int hidden);
+ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden);
 
 }  // namespace octavo

@@ -13,6 +13,7 @@ namespace octavo {
 // checkpoint, which must then outlive the program.
 struct Program {
   DType dtype = DType::kF32;
+  OctavoPacking cache_packing = OCTAVO_PLAIN;
   std::vector<OctavoOp> ops;
   std::vector<OctavoValue> values;  // Their offsets are for plan_arena to fill in.
   std::vector<Weight> weights;
@@ -29,6 +30,13 @@ std::vector<int32_t> values_of(OctavoOp op);
 
 constexpr OctavoDType to_backend(DType dtype) {
   return dtype == DType::kF32 ? OCTAVO_F32 : dtype == DType::kF16 ? OCTAVO_F16 : OCTAVO_BF16;
+}
+
+inline float round_to(DType dtype, float value) {
+  uint32_t bits = 0;
+  convert(&value, DType::kF32, &bits, dtype, 1);
+  convert(&bits, dtype, &value, DType::kF32, 1);
+  return value;
 }
 
 }  // namespace octavo

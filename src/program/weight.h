@@ -10,28 +10,16 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "program/quantized_rows.h"
+#include "program/stored_rows.h"
 
 namespace octavo {
 
 // How many columns of an MXFP4 row share a scale.
 inline constexpr int kMxfp4Block = 32;
 
-// Rows that lie in a checkpoint. Strides are in elements, so this may be a transposed view.
-struct StoredRows {
-  const std::byte* data = nullptr;
-  DType dtype = DType::kF32;
-  int64_t row_stride = 0;
-  int64_t column_stride = 1;
-
-  StoredRows from(int64_t row, int64_t column = 0) const {
-    return {data + (row * row_stride + column * column_stride) * size_of(dtype), dtype, row_stride, column_stride};
-  }
-  StoredRows every(int step) const { return {data, dtype, row_stride * step, column_stride}; }
-  StoredRows transposed() const { return {data, dtype, column_stride, row_stride}; }
-};
-
 // Every `step`th row of an MXFP4 matrix in a checkpoint, which keeps its numbers and its scales apart.
-struct PackedRows {
+struct Mxfp4Rows {
   const std::byte* numbers = nullptr;
   const std::byte* scales = nullptr;
   int step = 1;
@@ -42,6 +30,7 @@ struct ComputedRows {
   std::vector<float> values;
 };
 
+// In a packed weight, only of zeros.
 struct ConstantRows {
   float value = 0;
 };
@@ -59,23 +48,41 @@ struct RandomRows {
   static Pool make_pool(DType dtype, OctavoPacking packing);
 };
 
+struct WeightPart;
+
+// Row r is row order[r] of another part, or zeros where that is -1.
+struct ReorderedRows {
+  std::shared_ptr<const WeightPart> part;
+  std::shared_ptr<const std::vector<int>> order;
+};
+
+// Some rows of a source. StoredRows are quantized as they are read, if the weight is packed.
 struct WeightPart {
   int rows = 0;
-  std::variant<StoredRows, PackedRows, ComputedRows, ConstantRows, RandomRows> source;
+  std::variant<StoredRows, Mxfp4Rows, std::shared_ptr<const QuantizedRows>, ReorderedRows, ComputedRows, ConstantRows,
+               RandomRows>
+      source;
+  int first = 0;
+
+  WeightPart slice(Interval some) const { return {some.size, source, first + some.first}; }
 };
 
 // The recipe for a matrix: its parts, stacked. Nothing is read until a back end asks.
 struct Weight {
   std::string name;
-  DType dtype = DType::kF32;
+  DType dtype = DType::kF32;  // As in OctavoWeight.
   int columns = 0;
   std::vector<WeightPart> parts;
-  OctavoPacking packing = OCTAVO_PLAIN;
+  OctavoFormat format = {};
 
   int rows() const;
   size_t row_bytes() const;
   uint64_t bytes() const { return rows() * row_bytes(); }
   void read(int first_row, int row_count, std::byte* out) const;
+  // What the rows of an INT4, INT8 or FP8 weight stand for.
+  std::vector<float> elements() const;
+  // In all but its name and its rows.
+  bool is_like(const Weight& other) const;
 };
 
 }  // namespace octavo

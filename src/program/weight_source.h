@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -31,13 +32,22 @@ class WeightSource {
   void allow_missing_prefix(std::string prefix) { allow_renamed(std::move(prefix), ""); }
   // Tensors may go unused if these are some consecutive parts of their dotted names.
   void allow_unused(std::string_view parts);
+  void allow_unused_tensor(const std::string& name);
+  // It may go unused if it holds nothing but zeros.
+  void allow_zeros(const std::string& name);
 
+  // The names that it may be stored under.
+  std::vector<std::string> spellings(const std::string& name) const;
   bool has(const std::string& name) const { return find(name) != nullptr; }
+  // A type is named as safetensors names it.
+  bool has_type(const std::string& name, std::string_view type) const;
+  int64_t count_elements(const std::string& name) const;
+  // Rows by columns; or, if the tensor leaves out sizes of 1 from that, its own shape.
+  Shape table_shape(const std::string& name, int64_t rows, int64_t columns) const;
   // Whether both exist, and hold the same bytes.
   bool are_copies(const std::string& first, const std::string& second) const;
 
-  // If `transposed`, the checkpoint has it as columns by rows.
-  WeightPart take_matrix(const std::string& name, int rows, int columns, bool transposed = false);
+  WeightPart take_matrix(const std::string& name, int rows, int columns);
   // A made-up vector is filled with `neutral`.
   WeightPart take_vector(const std::string& name, int size, float neutral);
   WeightPart make_up(int rows, OctavoPacking packing = OCTAVO_PLAIN);
@@ -46,22 +56,26 @@ class WeightSource {
   const Tensor& take(const std::string& name, const Shape& shape);
   StoredRows take_rows(const std::string& name, int rows, int columns);
   std::vector<float> take_floats(const std::string& name, int size);
-  // Of a tensor of bytes, in order.
-  const std::byte* take_bytes(const std::string& name, const Shape& shape);
+  // Of a table_shape.
+  StoredRows take_table(const std::string& name, int rows, int columns);
+  // The largest of a tensor of scales, which must be positive and finite.
+  float take_scale(const std::string& name);
+  // Of a tensor that has no gaps.
+  const std::byte* take_bytes(const std::string& name, std::string_view type, const Shape& shape);
 
   void check_all_taken() const;
 
  private:
   const TensorMap::value_type* find(const std::string& name) const;
-  const Tensor& take_checked(const std::string& name, const Shape& shape, bool of_bytes);
+  const Tensor& require(const std::string& name) const;
+  const Tensor& take_shaped(const std::string& name, const Shape& shape);
 
   const TensorMap* tensors_;
   DType dtype_;
   std::vector<std::pair<std::string, std::string>> renamings_;
   std::vector<std::string> skippable_;  // Each between dots.
   std::set<const Tensor*> taken_;
-  RandomRows::Pool plain_pool_;
-  RandomRows::Pool packed_pool_;
+  std::map<OctavoPacking, RandomRows::Pool> pools_;
   uint64_t random_matrices_ = 0;
 };
 

@@ -74,10 +74,10 @@ void write_state(Page& page, const Engine& engine) {
   page.counter("kv_offload_pages_loaded_total", "Pages that came back from it.", stats.pages_loaded);
   const EngineOptions& options = engine.options();
   page.family("cache_config_info", "gauge", "The KV cache's settings, as labels.")
-      .sample(1, format(R"(,block_size="{}",cache_dtype="auto",enable_prefix_caching="{}",)"
+      .sample(1, format(R"(,block_size="{}",cache_dtype="{}",enable_prefix_caching="{}",)"
                         R"(gpu_memory_utilization="{}",num_gpu_blocks="{}")",
-                        engine.info().page_size, options.enable_prefix_caching ? "True" : "False",
-                        options.gpu_memory_utilization, stats.pages));
+                        engine.info().page_size, options.kv_cache_dtype,
+                        options.enable_prefix_caching ? "True" : "False", options.gpu_memory_utilization, stats.pages));
 }
 
 void write_counters(Page& page, const Metrics& metrics) {

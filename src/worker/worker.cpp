@@ -27,11 +27,12 @@ void with_description(Program& program, const OctavoLimits& limits, const Use& u
   std::vector<OctavoWeight> weights;
   weights.reserve(program.weights.size());
   for (const Weight& weight : program.weights) {
-    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, {weight.packing}});
+    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, weight.format});
   }
   use(OctavoProgram{
       .size = sizeof(OctavoProgram),
       .dtype = to_backend(program.dtype),
+      .cache_packing = program.cache_packing,
       .limits = limits,
       .op_count = count(ops),
       .value_count = count(program.values),

@@ -48,7 +48,7 @@ Groups groups_of(const Program& program) {
   std::set<std::pair<int, int>> places;
   for (const OctavoOp& op : program.ops) {
     if (op.kind != OCTAVO_OP_ATTENTION) continue;
-    const auto [group, layer] = op.attention.cache;
+    const auto [group, layer, key_scale, value_scale] = op.attention.cache;
     EXPECT_TRUE(layer < program.cache_groups[group].layers && places.emplace(group, layer).second);
   }
   Groups groups;
@@ -64,7 +64,8 @@ TEST(Weight, StacksConvertsAndTransposesItsParts) {
   const std::vector<float> values = {1, 2, 3, 4, 5, 6};
   const TensorMap tensors = {{"a", view(values, 3, 2)}, {"b", view(values, 2, 3)}};
   WeightSource source(&tensors, DType::kF16);
-  const Weight weight = {"", DType::kF16, 2, {source.take_matrix("a", 3, 2), source.take_matrix("b", 3, 2, true)}};
+  const Weight weight = {
+      "", DType::kF16, 2, {source.take_matrix("a", 3, 2), {3, source.take_rows("b", 2, 3).transposed()}}};
   EXPECT_EQ(read(weight, 2, 3), std::vector<float>({5, 6, 1, 4, 2, 5}));
   EXPECT_EQ(read(weight, 5, 1), std::vector<float>({3, 6}));
 }
@@ -90,7 +91,8 @@ TEST(Weight, ReadsAnyRowsOfAWideTransposedView) {
 
 TEST(Weight, MadeUpMxfp4IsCentredAndOfTheUsualSize) {
   const Program program = build(R"("model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"})");
-  const Weight& weight = *std::ranges::find(program.weights, OCTAVO_MXFP4, &Weight::packing);
+  const Weight& weight =
+      *std::ranges::find_if(program.weights, [](const Weight& w) { return w.format.packing == OCTAVO_MXFP4; });
   ASSERT_EQ(weight.row_bytes(), 2880 / 2 + 2880 / 32);
   constexpr std::array kMagnitudes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
   std::vector<uint8_t> row(weight.row_bytes());
