@@ -76,12 +76,10 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
     if (on_ready) notify = [on_ready, index = generations.size()] { on_ready(index); };
     auto mailbox = std::make_shared<Mailbox>(std::move(notify));
     const SequenceId first_id = state_->next_id.fetch_add(request.params.n);
-    for (Job& job : make_jobs(request, info(), first_id, state_->cache_policy())) {
+    const std::vector<FilterMaker>& makers = filters[generations.size()];
+    for (Job& job : make_jobs(request, info(), first_id, state_->cache_policy(), !makers.empty())) {
       Arrival& arrival = arrivals.emplace_back(std::move(job), mailbox);
-      if (const auto& makers = filters[generations.size()]; !makers.empty()) {
-        arrival.guide.emplace(makers, info().vocab_size);
-        arrival.job.sampling.suppressed.clear();  // A filter sees to min_tokens.
-      }
+      if (!makers.empty()) arrival.guide.emplace(makers, info().vocab_size);
     }
     Meter meter(state_->metrics, request, info().max_model_len, options().enable_prefix_caching);
     generations.emplace_back(std::make_unique<Generation::State>(std::move(request), tokenizer(), state_->loop,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/jobs.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace octavo {
@@ -94,8 +95,6 @@ std::vector<Tokens> spellings_of(const std::vector<std::string>& words, const To
 std::vector<FilterMaker> make_filters(const Request& request, const ModelInfo& model, const Tokenizer* tokenizer,
                                       grammar::Compiler* compiler) {
   const SamplingParams& params = request.params;
-  Tokens endings = params.stop_token_ids;
-  endings.insert(endings.end(), model.eos_tokens.begin(), model.eos_tokens.end());
   std::vector<FilterMaker> filters;
   if (params.allowed_token_ids) {
     filters.push_back(maker_of<AllowedTokens>(mask_of(*params.allowed_token_ids, model.vocab_size)));
@@ -107,6 +106,7 @@ std::vector<FilterMaker> make_filters(const Request& request, const ModelInfo& m
     filters.push_back(maker_of<BadWords>(spellings_of(params.bad_words, *tokenizer, model.vocab_size)));
   }
   if (const auto& outputs = params.structured_outputs) {
+    const Tokens endings = ending_tokens(params, model);
     if (compiler == nullptr || endings.empty()) {
       throw InvalidArgument(grammar::parameter_of(outputs->field), "{} needs {}", outputs->field,
                             compiler == nullptr ? "a tokenizer, which --skip-tokenizer-init leaves out"
@@ -116,7 +116,7 @@ std::vector<FilterMaker> make_filters(const Request& request, const ModelInfo& m
         compiler->compile(*outputs, {request.prompt, endings, params.skip_special_tokens, params.kept_special_tokens}));
   }
   if (!filters.empty() && params.min_tokens > 0) {
-    filters.push_back(maker_of<NoEarlyEnd>(std::move(endings), params.min_tokens));
+    filters.push_back(maker_of<NoEarlyEnd>(ending_tokens(params, model), params.min_tokens));
   }
   return filters;
 }

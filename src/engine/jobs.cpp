@@ -22,7 +22,7 @@ std::vector<TokenId> sorted_union(std::vector<TokenId> tokens, const std::vector
 
 float positive_float(double value) { return std::max(static_cast<float>(value), std::numeric_limits<float>::min()); }
 
-SamplingRules make_rules(const Request& request, const ModelInfo& model) {
+SamplingRules make_rules(const Request& request, const ModelInfo& model, bool has_filters) {
   const SamplingParams& params = request.params;
   SamplingRules rules = {{
       .temperature = params.temperature < kLowestTemperature ? 0 : static_cast<float>(params.temperature),
@@ -37,7 +37,7 @@ SamplingRules make_rules(const Request& request, const ModelInfo& model) {
   for (const auto& [token, bias] : params.logit_bias) {
     rules.biases.push_back({token, static_cast<float>(std::clamp(bias, -kLargestBias, kLargestBias))});
   }
-  if (params.min_tokens > 0) rules.suppressed = sorted_union(params.stop_token_ids, model.eos_tokens);
+  if (params.min_tokens > 0 && !has_filters) rules.suppressed = ending_tokens(params, model);
   return rules;
 }
 
@@ -62,15 +62,19 @@ std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, c
 
 }  // namespace
 
+std::vector<TokenId> ending_tokens(const SamplingParams& params, const ModelInfo& model) {
+  return sorted_union(params.stop_token_ids, model.eos_tokens);
+}
+
 std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, SequenceId first_id,
-                           const CachePolicy& policy) {
+                           const CachePolicy& policy, bool has_filters) {
   const SamplingParams& params = request.params;
   const int room = model.max_model_len - static_cast<int>(request.prompt.size());
   const Job common = {
       .priority = request.priority,
       .prompt = request.prompt,
       .cache_scope = cache_scope(request, first_id, policy),
-      .sampling = make_rules(request, model),
+      .sampling = make_rules(request, model, has_filters),
       .max_tokens = std::max(1, params.max_tokens.value_or(room)),
       .stop_tokens = sorted_union(params.stop_token_ids, params.ignore_eos ? std::vector<TokenId>{} : model.eos_tokens),
       .logprobs = params.logprobs.value_or(OCTAVO_NONE),
