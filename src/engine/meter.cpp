@@ -18,6 +18,7 @@ Meter::Meter(Metrics& metrics, const Request& request, int max_model_len, bool p
       unfinished_(request.params.n) {}
 
 void Meter::count_token(int choice, const Progress& progress) {
+  const bool is_dropped = max_tokens_ == 0 || progress.ending == Ending::kDeadEnd;
   Timeline& timeline = choices_[choice];
   if (timeline.tokens == 0) {
     timeline = {.cached_tokens = progress.cached_tokens, .admitted = progress.admitted, .first_token = progress.drawn};
@@ -28,11 +29,11 @@ void Meter::count_token(int choice, const Progress& progress) {
       metrics_->prefix_cache_queries += prompt_tokens_;
       metrics_->prefix_cache_hits += progress.cached_tokens;
     }
-  } else {
+  } else if (!is_dropped) {
     metrics_->inter_token_latency.observe(seconds(timeline.last_token, progress.drawn));
   }
   timeline.last_token = progress.drawn;
-  if (max_tokens_ == 0) return;  // The token is dropped.
+  if (is_dropped) return;
   ++timeline.tokens;
   ++metrics_->generation_tokens;
 }

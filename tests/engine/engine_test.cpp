@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "engine/memory_plan.h"
+#include "engine/metrics.h"
 #include "engine/stop_matcher.h"
 #include "support/errors.h"
 #include "support/scratch.h"
@@ -154,6 +155,27 @@ TEST_F(TinyEngine, MinTokensYieldsToAFilterThatLeavesOnlyTheEnd) {
   EXPECT_EQ(generate(engine, request), (std::vector<TokenId>{9, 9, 9, 2}));
   request.params.allowed_token_ids = {2};
   EXPECT_EQ(generate(engine, request), std::vector<TokenId>{2});
+}
+
+TEST_F(TinyEngine, ADeadEndFinishesWithLengthAndItsDrawIsNotCounted) {
+  folder.write("tokenizer.json", R"({"decoder": {"type": "Fuse"},
+      "model": {"type": "BPE", "merges": [], "vocab": {"a": 0, " ": 1, "$": 2}}})");
+  options.skip_tokenizer_init = false;
+  Engine engine(options);
+  // Only "a" is allowed, and the word forbids it the third time, or the first.
+  for (const auto& [word, length] : {std::pair{"aaa", 2}, {"a", 0}}) {
+    Request request = {.prompt = {1}};
+    request.params.allowed_token_ids = std::vector<TokenId>{0};
+    request.params.bad_words = {word};
+    Finish how = {FinishReason::kStop};
+    EXPECT_EQ(generate(engine, request, &how), std::vector<TokenId>(length, 0));
+    EXPECT_EQ(how.reason, FinishReason::kLength);
+  }
+  const Metrics& metrics = engine.metrics();
+  EXPECT_EQ(metrics.reached_length, 2U);
+  EXPECT_EQ(metrics.generation_tokens, 2U);
+  EXPECT_EQ(metrics.output_length.sum(), 2);
+  wait_until_idle(engine);
 }
 
 TEST_F(TinyEngine, EndsAtTheEndOfSequenceButNotBeforeMinTokens) {
