@@ -11,8 +11,6 @@ namespace octavo::cpu {
 namespace {
 
 constexpr int kMostThreads = 4096;
-// An outlier coarsens only this many inputs, and scaling their sum costs little beside multiplying them.
-constexpr int kInputGroup = 64;
 
 const char* isa_cap() {
   const char* cap = std::getenv("OCTAVO_CPU_ISA");
@@ -48,7 +46,7 @@ OctavoDeviceInfo Device::describe() const {
       .f32_values = true,
       .keeps_rule = true,
       .int8_inputs = true,
-      .int8_input_group = kInputGroup,
+      .int8_input_group = kRunSteps,  // Products scale the sum of each run anyway.
   };
   const int threads = pool_.size();
   std::snprintf(info.name, sizeof info.name, "CPU (%s, %d thread%s)", kernels_.isa, threads, threads == 1 ? "" : "s");

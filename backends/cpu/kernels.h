@@ -81,12 +81,26 @@ struct WideningKernels {
   void (*widen)(const PackedSteps& weights, int depth, float* strips);
 };
 
-// For integer weights and rounded inputs. A product of these may be cut between any two runs.
+// Their sums stay in the L1 cache.
+inline constexpr int kIntegerRows = 48;
+
+// out = start + left * right, for up to kIntegerRows rounded rows and up to a panel of columns. Each output adds up its
+// runs' exact sums in order, so a product may be cut between any two runs and continued from its own output.
+struct IntegerProduct {
+  int rows, columns, depth;
+  const std::byte* left;  // From the rows' first run, wherever `right` starts.
+  size_t left_stride;
+  PackedSteps right;
+  const float* start;
+  size_t start_stride;
+  float* out;
+  size_t out_stride;
+};
+
 struct IntegerKernels {
-  int longest_run;
-  size_t input_bytes;  // Of one number.
-  void (*round)(const float* in, int count, const Rounding& how, std::byte* out);
-  void (*multiply)(const Product& product, const PackedSteps& weights, const RoundedRows& left);
+  // Rounds a row as OctavoFormat says, into RoundedRuns.
+  void (*round)(const float* in, int count, const OctavoFormat& format, std::byte* out);
+  void (*multiply)(const IntegerProduct& product);
 };
 
 struct Kernels {

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kBlockDepth = 1024;
 // The steps of a packed panel that are widened at once: few enough to stay in the L1 cache.
-constexpr int kWidenedDepth = 3 * kPackedSteps;
+constexpr int kWidenedDepth = 3 * kRunSteps;
 
 // Some rows of the input, times some steps of one panel of the weight.
 struct Piece {
@@ -31,7 +31,7 @@ void multiply_ragged(Product product, int columns, const Multiply& multiply) {
   for (int row = 0; row < product.rows; ++row) std::copy_n(buffer[row], columns, out + row * out_stride);
 }
 
-// Calls multiply(product, tile's index, tile's first row) for each tile. The products lack their right-hand side.
+// Calls multiply(product, tile's index) for each tile. The products lack their right-hand side.
 template <typename Multiply>
 void for_tiles(const Linear& linear, const Piece& piece, const Multiply& multiply) {
   const PackedMatrix& weight = linear.weight;
@@ -57,9 +57,9 @@ void for_tiles(const Linear& linear, const Piece& piece, const Multiply& multipl
       product.start_stride = product.out_stride;
     }
     if (columns == kPanelWidth) {
-      multiply(product, index, tile.begin);
+      multiply(product, index);
     } else {
-      multiply_ragged(product, columns, [&](Product& whole) { multiply(whole, index, tile.begin); });
+      multiply_ragged(product, columns, [&](Product& whole) { multiply(whole, index); });
     }
   }
 }
@@ -70,7 +70,7 @@ void multiply_plain(const Kernels& kernels, const Linear& linear, const Piece& p
   for (int s = 0; s < kPanelStrips; ++s) {
     strips[s] = weight.strip(piece.panel * kPanelStrips + s) + piece.steps.begin * weight.step_bytes();
   }
-  for_tiles(linear, piece, [&](Product& product, int tile, int /*first_row*/) {
+  for_tiles(linear, piece, [&](Product& product, int tile) {
     // The first tile waits for this panel. The next four each fetch a strip of the next one.
     const bool fetches = tile >= 1 && tile <= kPanelStrips;
     product.strips = strips;
@@ -85,7 +85,8 @@ void multiply_widened(const Kernels& kernels, const Linear& linear, const Piece&
   const WideningKernels& widening = kernels.widening[linear.weight.format.packing];
   PackedSteps weights = {linear.weight.layout(), linear.weight.panel(piece.panel), piece.steps.begin};
   if (piece.rows.size() == 1) {
-    return for_tiles(linear, piece, [&](const Product& product, int, int) { widening.multiply_row(product, weights); });
+    return for_tiles(linear, piece,
+                     [&](const Product& product, int /*tile*/) { widening.multiply_row(product, weights); });
   }
   alignas(64) float widened[kWidenedDepth * kPanelWidth];
   for (; weights.first < piece.steps.end; weights.first += kWidenedDepth) {
@@ -96,7 +97,7 @@ void multiply_widened(const Kernels& kernels, const Linear& linear, const Piece&
       strips[s] = reinterpret_cast<const std::byte*>(widened + s * depth * kStripWidth);
     }
     for_tiles(linear, {piece.rows, piece.panel, {weights.first, weights.first + depth}},
-              [&](Product& product, int, int) {
+              [&](Product& product, int /*tile*/) {
                 product.strips = strips;
                 product.upcoming = strips[0];
                 kernels.multiply[OCTAVO_F32](product);
@@ -108,29 +109,37 @@ const IntegerKernels& integer_kernels(const Kernels& kernels, const PackedMatrix
   return weight.format.packing == OCTAVO_INT4 ? kernels.int4 : kernels.int8;
 }
 
-// Depends on the weight alone, as the order of the sums must.
-Rounding rounding_for(const IntegerKernels& integers, const PackedMatrix& weight) {
-  const int group = weight.format.input_group > 0 ? weight.format.input_group : weight.columns;
-  return {group, std::min({group, weight.layout().group, integers.longest_run}), weight.format.input_scale};
-}
-
 void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece& piece) {
   const PackedMatrix& weight = linear.weight;
-  const IntegerKernels& integers = integer_kernels(kernels, weight);
-  const PackedSteps weights = {weight.layout(), weight.panel(piece.panel), piece.steps.begin};
-  const int run = rounding_for(integers, weight).run;
-  const size_t stride = rounded_row_bytes(weight.format, weight.columns);
-  const std::byte* const runs = linear.rounded + weights.first / run * (sizeof(RunHeader) + run * integers.input_bytes);
-  for_tiles(linear, piece, [&](const Product& product, int /*tile*/, int first_row) {
-    integers.multiply(product, weights, {runs + first_row * stride, stride, run});
-  });
+  const int first_column = piece.panel * kPanelWidth;
+  IntegerProduct product = {
+      .columns = std::min(kPanelWidth, weight.rows - first_column),
+      .depth = piece.steps.size(),
+      .left_stride = rounded_row_bytes(weight.format, weight.columns),
+      .right = {weight.layout(), weight.panel(piece.panel), piece.steps.begin},
+      .start = linear.bias ? linear.bias + first_column : kZeroRow,
+      .out_stride = static_cast<size_t>(weight.rows),
+  };
+  const int parts = ceil_div(piece.rows.size(), kIntegerRows);
+  for (int index = 0; index < parts; ++index) {
+    const Range rows = part_of(piece.rows, parts, index);
+    product.rows = rows.size();
+    product.left = linear.rounded + rows.begin * product.left_stride;
+    product.out = linear.out + rows.begin * product.out_stride + first_column;
+    if (piece.steps.begin > 0) {
+      product.start = product.out;
+      product.start_stride = product.out_stride;
+    }
+    integer_kernels(kernels, weight).multiply(product);
+  }
 }
 
 }  // namespace
 
 size_t rounded_row_bytes(const OctavoFormat& format, int columns) {
   if (format.input == OCTAVO_PLAIN) return 0;
-  return round_up(columns / kPackedSteps * (sizeof(RunHeader) + kPackedSteps * sizeof(int16_t)), 64);
+  // An odd number of cache lines, so that neighbouring rows fall into different sets.
+  return round_up(columns / kRunSteps * sizeof(RoundedRun<int16_t>), 64) | 64;
 }
 
 void round_input(Device& device, const Linear& linear) {
@@ -138,9 +147,8 @@ void round_input(Device& device, const Linear& linear) {
   const size_t stride = rounded_row_bytes(weight.format, weight.columns);
   if (stride == 0) return;
   const IntegerKernels& integers = integer_kernels(device.kernels(), weight);
-  const Rounding how = rounding_for(integers, weight);
   device.pool().for_rows(linear.rows, weight.columns, [&](size_t row) {
-    integers.round(linear.in + row * weight.columns, weight.columns, how, linear.rounded + row * stride);
+    integers.round(linear.in + row * weight.columns, weight.columns, weight.format, linear.rounded + row * stride);
   });
 }
 
@@ -150,7 +158,7 @@ void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Ra
   const auto multiply = rounded ? multiply_rounded : packed ? multiply_widened : multiply_plain;
   const int depth = linear.weight.columns;
   const int parts = rows.size() <= kTileRows ? 1 : ceil_div(depth, kBlockDepth);
-  const int block_depth = round_up(ceil_div(depth, parts), rounded ? kLongestRun : packed ? kWidenedDepth : 2);
+  const int block_depth = round_up(ceil_div(depth, parts), packed ? kWidenedDepth : 2);
   for (int step = 0; step < depth; step += block_depth) {
     const Range steps = {step, std::min(step + block_depth, depth)};
     for (int panel = panels.begin; panel < panels.end; ++panel) multiply(kernels, linear, {rows, panel, steps});

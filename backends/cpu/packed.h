@@ -17,8 +17,8 @@
 
 namespace octavo::cpu {
 
-// Groups and rows are made of these.
-inline constexpr int kPackedSteps = 32;
+// Groups and rows are made of runs of this many steps.
+inline constexpr int kRunSteps = 32;
 inline constexpr size_t kLineBytes = kPanelWidth * sizeof(int32_t);
 
 constexpr int line_steps(OctavoPacking packing) { return packing == OCTAVO_INT4 || packing == OCTAVO_MXFP4 ? 8 : 4; }
@@ -42,32 +42,19 @@ struct PanelLayout {
   }
 };
 
-// A panel from some multiple of kPackedSteps on.
+// A panel from the start of some run on.
 struct PackedSteps {
   PanelLayout layout;
   const std::byte* panel;
   int first;
 };
 
-// A rounded row is cut into runs, within which neither its own scale nor the weight's changes. Each is this and then
-// its numbers, in one or two bytes each as the kernels prefer.
-struct RunHeader {
+// A run of a rounded row, with numbers as wide as the kernels prefer.
+template <typename Number>
+struct RoundedRun {
   float scale;
   float sum;  // Of the numbers.
-};
-
-// Sums over this many steps are exact as floats.
-inline constexpr int kLongestRun = 256;
-
-struct Rounding {
-  int group, run;
-  float scale;  // Or 0, for each group's own.
-};
-
-struct RoundedRows {
-  const std::byte* first_run;
-  size_t stride;
-  int run;
+  Number numbers[kRunSteps];
 };
 
 }  // namespace octavo::cpu

@@ -60,7 +60,7 @@ void check_format(const OctavoWeight& weight, unsigned packings) {
     constexpr const char* kNames[] = {"", "MXFP4", "INT4", "INT8", "FP8"};
     refuse(std::string("cannot take ") + kNames[format.packing] + " for " + weight.name);
   }
-  require_multiple("a packed row's length", weight.columns, kPackedSteps);
+  require_multiple("a packed row's length", weight.columns, kRunSteps);
   for (const int group : {format.group, format.input_group}) {
     if (group == 0 || group == 32 || group == 64 || group == 128) continue;
     refuse("lacks groups of " + std::to_string(group) + " columns, for " + weight.name);

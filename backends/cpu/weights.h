@@ -23,7 +23,7 @@ struct PackedMatrix {
   size_t step_bytes() const { return kStripWidth * element_bytes(dtype); }
   size_t strip_bytes() const { return round_up(columns, 2) * step_bytes(); }
   PanelLayout layout() const {
-    const int group = format.packing == OCTAVO_MXFP4 ? kPackedSteps : format.group > 0 ? format.group : columns;
+    const int group = format.packing == OCTAVO_MXFP4 ? kRunSteps : format.group > 0 ? format.group : columns;
     return {format.packing, dtype, format.has_zeros != 0, group};
   }
   size_t panel_bytes() const {

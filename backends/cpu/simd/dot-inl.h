@@ -1,8 +1,8 @@
 // The ways in which each instruction set multiplies words of integer weights by words of input. All are exact.
 //
-// A way splits a word of weights into kParts parts, and multiplies each by the next word of a row's Inputs. Its sums
-// hold kRun steps, and are of the weights less kBias. Instructions are in assembly where an intrinsic would need a
-// target of its own, or would leave GCC free to reorder and spill the sums.
+// A way splits a word of weights into kParts parts, and multiplies each by the next word of a run's Numbers. Its sums
+// hold a whole run, and are of the weights less kBias. Instructions are in assembly where their intrinsics would need a
+// target of their own.
 
 #if defined(OCTAVO_CPU_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OCTAVO_CPU_DOT_INL_H
@@ -25,12 +25,22 @@ namespace octavo::cpu::HWY_NAMESPACE {
 
 using Shorts = hn::Repartition<int16_t, Words>;
 
+HWY_INLINE hn::Vec<Shorts> as_shorts(Word word) { return hn::BitCast(Shorts(), word); }
+
+// Left alone, GCC turns a chain of integer additions into a tree, which needs more registers than there are.
+HWY_INLINE Word in_order(Word sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
 // Weights and inputs as 16-bit numbers, which any instruction set multiplies in pairs: steps 0 and 2, then 1 and 3.
 template <OctavoPacking kOf>
 struct ShortPairs {
-  using Input = int16_t;
+  using Number = int16_t;
   static constexpr OctavoPacking kPacking = kOf;
-  static constexpr int kParts = line_steps(kOf) / 2, kRun = kLongestRun, kBias = 0;
+  static constexpr int kParts = line_steps(kOf) / 2, kBias = 0;
 
   static HWY_INLINE Word part(Word word, int index) {
     const hn::RebindToUnsigned<Shorts> shorts;
@@ -38,38 +48,23 @@ struct ShortPairs {
     const Word shifted = shift == 0 ? word : hn::BitCast(kWords, hn::ShiftRightSame(hn::BitCast(shorts, word), shift));
     return shift + bits == 16 ? shifted : hn::And(shifted, hn::Set(kWords, ((1 << bits) - 1) * 0x10001));
   }
-  static HWY_INLINE Word multiply(Word weights, Word inputs) {
-    return hn::WidenMulPairwiseAdd(kWords, hn::BitCast(Shorts(), weights), hn::BitCast(Shorts(), inputs));
-  }
-  static HWY_INLINE void add(Word weights, Word inputs, Word& sum) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    Word product;
-    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-                 : "+v"(sum.raw), "=&v"(product.raw)
-                 : "v"(weights.raw), "v"(inputs.raw));
-#else
-    sum = hn::Add(sum, multiply(weights, inputs));
-#endif
+  static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
+    return in_order(hn::Add(sum, hn::WidenMulPairwiseAdd(kWords, as_shorts(inputs), as_shorts(weights))));
   }
   static HWY_INLINE Word total(Word sum) { return sum; }
 };
 
 // Weights and inputs as bytes, four steps at a time.
-template <OctavoPacking kOf, bool kSigned, typename Way>
+template <OctavoPacking kOf, bool kSigned>
 struct Quads {
-  using Input = int8_t;
+  using Number = int8_t;
   static constexpr OctavoPacking kPacking = kOf;
-  static constexpr int kParts = line_steps(kOf) / 4, kRun = kLongestRun;
+  static constexpr int kParts = line_steps(kOf) / 4;
   static constexpr int kBias = kSigned && kOf == OCTAVO_INT8 ? 128 : 0;
 
   static HWY_INLINE Word part(Word word, int index) {
     if (kOf == OCTAVO_INT4) return hn::And(index == 0 ? word : hn::ShiftRight<4>(word), hn::Set(kWords, 0x0F0F0F0F));
     return kSigned ? hn::Xor(word, hn::Set(kWords, static_cast<int32_t>(0x80808080))) : word;
-  }
-  static HWY_INLINE Word multiply(Word weights, Word inputs) {
-    Word sum = hn::Zero(kWords);
-    Way::add(weights, inputs, sum);
-    return sum;
   }
   static HWY_INLINE Word total(Word sum) { return sum; }
 };
@@ -77,31 +72,26 @@ struct Quads {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 
 // vpmaddubsw saturates at 16 bits, which rules out INT8 weights. With INT4, eight of its results fit: 16 * 15 * 127.
-struct BytePairs : Quads<OCTAVO_INT4, false, BytePairs> {
-  static constexpr int kRun = 32;
-
-  static HWY_INLINE Word multiply(Word weights, Word inputs) {
-    Word product;
-    asm volatile("vpmaddubsw %2, %1, %0" : "=v"(product.raw) : "v"(weights.raw), "v"(inputs.raw));
-    return product;
-  }
-  static HWY_INLINE void add(Word weights, Word inputs, Word& sum) {
-    const Word product = multiply(weights, inputs);
-    asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(product.raw));
+struct BytePairs : Quads<OCTAVO_INT4, false> {
+  static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
+    const auto pairs = hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(hn::Repartition<uint8_t, Words>(), weights),
+                                                  hn::BitCast(hn::Repartition<int8_t, Words>(), inputs));
+    return in_order(hn::BitCast(kWords, hn::Add(as_shorts(sum), pairs)));
   }
   static HWY_INLINE Word total(Word sum) {
-    return hn::WidenMulPairwiseAdd(kWords, hn::BitCast(Shorts(), sum), hn::Set(Shorts(), 1));
+    return hn::WidenMulPairwiseAdd(kWords, as_shorts(sum), hn::Set(Shorts(), 1));
   }
 };
 
 template <OctavoPacking kOf>
-struct Dot : Quads<kOf, false, Dot<kOf>> {
-  static HWY_INLINE void add(Word weights, Word inputs, Word& sum) {
+struct Dot : Quads<kOf, false> {
+  static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
 #if HWY_TARGET == HWY_AVX3
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(inputs.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(inputs.raw));
 #else
-    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(inputs.raw));
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(inputs.raw));
 #endif
+    return sum;
   }
 };
 
@@ -120,20 +110,19 @@ inline bool has_dot() {
 #elif HWY_TARGET == HWY_NEON_WITHOUT_AES && HWY_ARCH_ARM_A64
 
 template <OctavoPacking kOf>
-struct Dot : Quads<kOf, true, Dot<kOf>> {
-  static HWY_INLINE void add(Word weights, Word inputs, Word& sum) {
-    asm volatile(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
-                 : "+w"(sum.raw)
-                 : "w"(weights.raw), "w"(inputs.raw));
+struct Dot : Quads<kOf, true> {
+  static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(weights.raw), "w"(inputs.raw));
+    return sum;
   }
 };
 
 // No input is -128, so two products fit in 16 bits.
 template <OctavoPacking kOf>
-struct WithoutDot : Quads<kOf, true, WithoutDot<kOf>> {
-  static HWY_INLINE void add(Word weights, Word inputs, Word& sum) {
+struct WithoutDot : Quads<kOf, true> {
+  static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
     const int8x16_t a = vreinterpretq_s8_s32(weights.raw), b = vreinterpretq_s8_s32(inputs.raw);
-    sum.raw = vpadalq_s16(sum.raw, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+    return Word(vpadalq_s16(sum.raw, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))));
   }
 };
 

@@ -32,16 +32,16 @@ class PanelReader {
     read_group(steps.panel + layout_.group_offset(steps.first));
   }
 
-  // The lines of the next steps, which lie in one group.
-  HWY_INLINE const std::byte* take(int steps) {
+  // The lines of the next run.
+  HWY_INLINE const std::byte* next_run() {
     if (steps_left_ == 0) {
       read_group(line_);
       line_ += layout_.lines_at();
       steps_left_ = layout_.group;
     }
     const std::byte* const lines = line_;
-    line_ += steps * (kLineBytes / line_steps(kPacking));
-    steps_left_ -= steps;
+    line_ += kRunSteps / line_steps(kPacking) * kLineBytes;
+    steps_left_ -= kRunSteps;
     return lines;
   }
 

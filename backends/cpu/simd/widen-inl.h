@@ -68,9 +68,9 @@ template <OctavoPacking kPacking, typename Use>
 HWY_INLINE void widen_steps(const PackedSteps& steps, size_t depth, const Use& use) {
   PanelReader<kPacking> reader(steps);
   for (size_t first = 0; first < depth;) {
-    const std::byte* line = reader.take(kPackedSteps);
+    const std::byte* line = reader.next_run();
 #pragma GCC unroll 1
-    for (const size_t end = first + kPackedSteps; first < end; first += line_steps(kPacking), line += kLineBytes) {
+    for (const size_t end = first + kRunSteps; first < end; first += line_steps(kPacking), line += kLineBytes) {
 #pragma GCC unroll 8
       for (int column = 0; column < kPanelWidth; column += kLanes) {
         look_ahead(line, column);
