@@ -26,11 +26,17 @@ import chart
 from limits import Work
 from octavo_process import Octavo, Server
 from shapes import (
+    BLOCK_FP8,
+    DYNAMIC_FP8,
     GPT_OSS_20B,
+    GPTQ_INT4,
     LLAMA_8B,
     QWEN3_06B,
     QWEN3_30B_A3B,
     QWEN35_27B,
+    STATIC_FP8,
+    W8A8_INT8,
+    Config,
     weight_bytes,
     write_config,
     write_weights,
@@ -115,6 +121,54 @@ def families(setup: Setup) -> Iterator[Row]:
             yield row(f"{name}, decode batch {batch} context 256", result["decode_step"], *limits)
         limits = work.bytes_moved(1, 8192, 8192), work.flops(1, 8192, 4096)
         yield row(f"{name}, prefill 8192", prefill["time_to_first_token"], *limits)
+
+
+def write_quantized(setup: Setup, config: Config, scheme: Config) -> Path:
+    return write_config({**config, "quantization_config": scheme}, setup.llama.with_name("quantized"))
+
+
+def compare_schemes(setup: Setup, name: str, config: Config, schemes: dict[str, Config]) -> Iterator[Row]:
+    cases = {"decode batch 1": (1, 224, 64), "decode batch 16": (16, 224, 64), "prefill 8192": (1, 8192, 1)}
+
+    def measure(model: Path) -> list[float]:
+        *decodes, prefill = time_steps(setup, model, list(cases.values()), num_iters=2, max_model_len=16384)
+        return [*(result["decode_step"] for result in decodes), prefill["time_to_first_token"]]
+
+    plain = measure(write_config(config, setup.llama.with_name(name)))
+    for label, scheme in schemes.items():
+        for case, seconds, baseline in zip(cases, measure(write_quantized(setup, config, scheme)), plain, strict=True):
+            beside = f"{baseline / seconds:.2f} x the rate of BF16, which takes {baseline * 1e3:.2f} ms"
+            yield Row(f"{name} in {label}, {case}", f"{seconds * 1e3:.2f} ms", beside)
+
+
+def offline_fp8(setup: Setup, scales: str, scheme: Config) -> Iterator[Row]:
+    model = write_quantized(setup, LLAMA_8B, scheme)
+    # Each run has as many prompts as the cache or the slots hold at once, or a few less.
+    for input_len, output_len, prompts, peer in (
+        (128, 128, 2048, 28312),
+        (1000, 1000, 512, 15220),
+        (2048, 128, 384, 3450),
+    ):
+        options = {"kv_cache_dtype": "fp8", "max_num_seqs": prompts, "gpu_memory_utilization": 0.95}
+        result = setup.octavo.bench_engine(
+            "throughput", model, num_prompts=prompts, input_len=input_len, output_len=output_len, **options
+        )
+        yield Row(
+            f"FP8 weights and cache, {scales} input scales, {prompts:,} prompts, {input_len:,} in, {output_len:,} out",
+            f"{result['output_tokens_per_second']:,.0f} output tokens/s",
+            f"TensorRT-LLM published {peer:,}, with fixed scales",
+        )
+
+
+def quantized(setup: Setup) -> Iterator[Row]:
+    schemes = {"W4A16": GPTQ_INT4, "FP8": DYNAMIC_FP8, "block FP8": BLOCK_FP8, "W8A8 INT8": W8A8_INT8}
+    yield from compare_schemes(setup, "Llama-3.1-8B", LLAMA_8B, schemes)
+    yield from compare_schemes(setup, "Qwen3-30B-A3B", QWEN3_30B_A3B, {"block FP8": BLOCK_FP8, "W4A16": GPTQ_INT4})
+    yield from offline_fp8(setup, "fixed", STATIC_FP8)
+
+
+def dynamic_fp8(setup: Setup) -> Iterator[Row]:
+    yield from offline_fp8(setup, "per-token", DYNAMIC_FP8)
 
 
 @contextmanager
@@ -235,7 +289,17 @@ def curve(setup: Setup) -> Iterator[Row]:
         yield Row(work, f"{point.tokens_per_second:,.0f} output tokens/s", f"{point.ms_per_token:.2f} ms a token")
 
 
-SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [steps, families, serving, offloading, fairness, startup, curve]
+SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [
+    steps,
+    families,
+    quantized,
+    dynamic_fp8,
+    serving,
+    offloading,
+    fairness,
+    startup,
+    curve,
+]
 
 
 def main() -> None:

@@ -101,6 +101,24 @@ QWEN35_27B: Config = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25},
 }
 
+# Each is a `quantization_config`.
+GPTQ_INT4: Config = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}
+DYNAMIC_FP8: Config = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+STATIC_FP8: Config = {"quant_method": "fp8", "activation_scheme": "static"}
+BLOCK_FP8: Config = {**DYNAMIC_FP8, "weight_block_size": [128, 128]}
+W8A8_INT8: Config = {
+    "quant_method": "compressed-tensors",
+    "format": "int-quantized",
+    "ignore": ["lm_head"],
+    "config_groups": {
+        "all": {
+            "targets": ["Linear"],
+            "weights": {"type": "int", "num_bits": 8, "strategy": "channel"},
+            "input_activations": {"type": "int", "num_bits": 8, "strategy": "token", "dynamic": True},
+        }
+    },
+}
+
 
 def tensor_shapes(config: Config) -> dict[str, list[int]]:
     hidden, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
