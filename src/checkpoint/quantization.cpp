@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -55,7 +56,7 @@ Scheme read_gptq_fields(const Config& config, Scheme scheme) {
   if (scheme.bits != 4 && scheme.bits != 8) config.refuse(bits_key, "GPTQ is supported with 4 and 8 bits");
   scheme.group = read_group(config, "group_size", scheme.group);
   scheme.symmetric = config.get("sym", scheme.symmetric);
-  scheme.act_order = config.get("desc_act", scheme.act_order);
+  scheme.act_order = config.get("desc_act", scheme.act_order) && !config.get("static_groups", false);
   for (const char* key : {"rotation", "adapter", "activation"}) {
     if (config.has(key)) config.refuse(key, "GPTQ is supported only without one");
   }
@@ -209,6 +210,7 @@ void Quantization::read_compressed_tensors(const Config& config) {
   const auto groups = config.child("config_groups");
   if (!groups) return;
   std::optional<Scheme> for_all;
+  std::map<std::string, Rule> by_pattern;
   for (const std::string& key : groups->keys()) {
     const auto group = groups->child(key);
     const auto weights = group ? group->child("weights") : std::nullopt;
@@ -217,12 +219,21 @@ void Quantization::read_compressed_tensors(const Config& config) {
     const auto names = group->get<std::vector<std::string>>("targets");
     const auto has_target = [&](std::string_view name) { return std::ranges::find(names, name) != names.end(); };
     if (has_target("Embedding")) group->refuse("targets", "quantized embeddings are not supported");
-    if (has_target("Linear") && !for_all) for_all = scheme;
+    if (has_target("Linear")) for_all = scheme;
     ModuleNames targets;
-    add_listed(*group, "targets", targets);
+    for (const std::string& name : names) {
+      if (name.starts_with("re:")) {
+        ModuleNames matching;
+        add_regex(*group, "targets", name.substr(3), matching);
+        by_pattern[name] = {std::move(matching), scheme};
+      } else {
+        targets.add_parts(name);
+      }
+    }
     rules_.push_back({std::move(targets), scheme});
   }
-  // A module's name counts before its class.
+  // As in the library, a module's name counts first, then patterns in the order of their text, and then its class.
+  for (auto& [pattern, rule] : by_pattern) rules_.push_back(std::move(rule));
   if (for_all) rules_.push_back({std::nullopt, *for_all});
 }
 

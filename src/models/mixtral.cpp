@@ -12,11 +12,15 @@ void build_mixtral(const Config& given, Builder& builder) {
   const Decoder decoder = read_decoder(config, all_sliding(config), read_rope(config), builder);
   Experts experts =
       read_experts(config, config.has("num_experts") ? "num_experts" : "num_local_experts", "intermediate_size");
-  experts.spec.projections = {"w1", "w3", "w2"};
   // Only transformers 5 calls the block mlp.
   if (!builder.weights().has("model.layers.0.mlp.gate.weight")) {
     experts.spec.router = "block_sparse_moe.gate";
     experts.spec.module = "block_sparse_moe.experts";
+  }
+  // llm-compressor names the projections as other families do.
+  const std::string first = "model.layers.0." + experts.spec.module + ".0.up_proj.weight";
+  if (!builder.weights().has(first) && !builder.weights().has(first + "_packed")) {
+    experts.spec.projections = {"w1", "w3", "w2"};
   }
   build_decoder(decoder, SelfAttention{}, experts, builder);
 }

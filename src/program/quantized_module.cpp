@@ -76,7 +76,7 @@ class Reader {
   }
 
   ColumnPlan plan(const char* name, Interval kept) {
-    if (!has(name)) return plan_columns(kept, scheme_.group);
+    if (!has(name) && (!scheme_.act_order || groups_ == 1)) return plan_columns(kept, scheme_.group);
     std::vector<int> groups(columns_);
     std::memcpy(groups.data(), take(name, "I32", {columns_}), groups.size() * sizeof(int));
     if (std::ranges::count(groups, -1) == columns_) return plan_columns(kept, scheme_.group);  // Never filled in.
