@@ -21,7 +21,7 @@ install: build
 serve: build
 	build/bin/octavo serve $(MODEL) $(ARGS)
 
-test: $(DEPS)/test.done configure
+test: $(DEPS)/quantizers.done configure
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
@@ -54,6 +54,11 @@ $(DEPS)/installer.done: deps/bootstrap.txt
 
 $(DEPS)/sources.done: deps/sources.txt | $(DEPS)/installer.done
 	$(INSTALLER) unpack $(DEPS)/sources
+	touch $@
+
+$(DEPS)/quantizers.done: deps/quantizers.txt $(DEPS)/test.done
+	$(DEPS)/installer/bin/python -m pip --python $(DEPS)/test/bin/python install --quiet --disable-pip-version-check \
+		--no-deps --require-hashes -r $<
 	touch $@
 
 .SECONDEXPANSION:
