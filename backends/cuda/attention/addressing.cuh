@@ -5,30 +5,43 @@
 #include <cmath>
 #include <type_traits>
 
+#include "cuda/attention/fp8.cuh"
 #include "cuda/attention/kernels.h"
 #include "cuda/support/ptx.cuh"
 
 namespace octavo::cuda::attention {
 
-// Calls `work(element, width)` with the layer's element type and padded width as types.
+// Calls `work(width)` with the layer's padded width as a type.
+template <typename Callback>
+void with_width(const Layer& layer, const Callback& work) {
+  switch (padded_width(layer.head_dim)) {
+    case 64: return work(std::integral_constant<int, 64>());
+    case 128: return work(std::integral_constant<int, 128>());
+    default: return work(std::integral_constant<int, kMostWidth>());
+  }
+}
+
+// Calls `work(element, width)` with that, and the type of the cache's elements.
 template <typename Callback>
 void with_format(const Layer& layer, const Callback& work) {
-  with_element(layer.dtype, [&](auto element) {
-    switch (padded_width(layer.head_dim)) {
-      case 64: return work(element, std::integral_constant<int, 64>());
-      case 128: return work(element, std::integral_constant<int, 128>());
-      default: return work(element, std::integral_constant<int, kMostWidth>());
-    }
+  with_width(layer, [&](auto width) {
+    if (layer.fp8) return work(Fp8(), width);
+    with_element(layer.dtype, [&](auto element) { work(element, width); });
   });
 }
 
+// Whether the queries and the output are BF16. The kernels for an FP8 cache serve both dtypes.
+template <typename T>
+__device__ inline bool has_bf16_rows(const Layer& layer) {
+  return kIsFp8<T> ? layer.dtype == OCTAVO_BF16 : kIsBf16<T>;
+}
+
 // The block of keys with this index in a slot's sequence. Its values follow it.
-template <int Width>
 __device__ inline std::byte* find_block(const Layer& layer, int slot, int kv_head, unsigned block) {
   const Divisor& blocks = layer.by_page_blocks;
   const unsigned page = layer.page_tables[static_cast<size_t>(slot) * layer.pages_per_slot + blocks.quotient(block)];
   const unsigned index = kv_head * blocks.value() + blocks.remainder(block);
-  return layer.pages + page * layer.page_stride + index * (2 * block_bytes(Width));
+  return layer.pages + page * layer.page_stride + index * layer.block_stride;
 }
 
 // A block's turn at one item of work and one KV head.
@@ -106,7 +119,7 @@ struct Reach {
 
   // Finds a tile's block of keys, or its stand-in.
   __device__ std::byte* find(const Layer& layer, const Task& task, int tile, int block) const {
-    return find_block<Width>(layer, task.slot, task.kv_head, blocks().nearest(tile * tile_blocks(Width) + block));
+    return find_block(layer, task.slot, task.kv_head, blocks().nearest(tile * tile_blocks(Width) + block));
   }
 };
 

@@ -29,7 +29,19 @@ void require(bool condition, const std::string& need, double found) {
   throw backend::Failure(OCTAVO_UNSUPPORTED, "attention on CUDA needs " + need + ", not " + number.data());
 }
 
+bool has_fp8_cache(const OctavoProgram& program) { return program.cache_packing == OCTAVO_FP8; }
+
+// Within these bounds, nothing that is derived from a scale leaves the range of F32.
+void check_scales(const OctavoProgram& program, const OctavoCacheLayer& place) {
+  if (!has_fp8_cache(program)) return;
+  for (const float scale : {place.key_scale, place.value_scale}) {
+    require(scale >= 1e-20F && scale <= 1e20F, "an FP8 cache's scales to be from 1e-20 to 1e+20", scale);
+  }
+}
+
 void check_support(const OctavoProgram& program) {
+  require(program.cache_packing == OCTAVO_PLAIN || has_fp8_cache(program), "a cache whose packing is plain or FP8",
+          program.cache_packing);
   const int page_size = program.limits.page_size;
   require(page_size > 0 && page_size % kBlockKeys == 0, "a page size (--block-size) that is a multiple of 16",
           page_size);
@@ -42,7 +54,9 @@ void check_support(const OctavoProgram& program) {
       require(op->attention.scale > 0, "a positive scale", op->attention.scale);
       // A capped score is off by about 2^-23 of the cap.
       require(op->attention.softcap <= 10'000, "a softcap of at most 10000", op->attention.softcap);
+      check_scales(program, op->attention.cache);
     }
+    if (op->kind == OCTAVO_OP_ROPE_STORE) check_scales(program, op->rope_store.cache);
     if (op->kind == OCTAVO_OP_ROPE_STORE && op->rope_store.frequencies != OCTAVO_NONE) {
       const int turned = 2 * program.weights[op->rope_store.frequencies].columns;
       require(turned % 4 == 0, "a rotary dimension that is a multiple of 4", turned);
@@ -70,12 +84,14 @@ WorkspaceShape size_workspace(const OctavoProgram& program, const Gpu& gpu) {
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
     if (op->kind != OCTAVO_OP_ATTENTION) continue;
     const OctavoCacheGroup& group = program.cache_groups[op->attention.cache.group];
-    ScheduleShape shape = {.group = op->attention.heads / group.kv_heads,
-                           .kv_heads = group.kv_heads,
-                           .width = padded_width(group.head_dim),
-                           .window = window_of(group),
-                           .decode_blocks = most_decode_blocks_per_sm(gpu) * gpu.sm_count,
-                           .prefill_blocks = gpu.sm_count};
+    const int width = padded_width(group.head_dim);
+    ScheduleShape shape = {
+        .group = op->attention.heads / group.kv_heads,
+        .kv_heads = group.kv_heads,
+        .width = width,
+        .window = window_of(group),
+        .decode_blocks = most_decode_blocks_per_sm(gpu, width, has_fp8_cache(program)) * gpu.sm_count,
+        .prefill_blocks = gpu.sm_count};
     const int64_t room = kPartialBytes / (partial_floats(shape.width) * int64_t{sizeof(float)}) / shape.kv_heads;
     shape.partials = static_cast<int>(std::min(most_partials(program.limits, shape), room));
     workspace.workloads.try_emplace(workload_key(group, op->attention.heads), shape);
@@ -129,10 +145,16 @@ struct Workload {
   WorkList decode, prefill;
 };
 
-// Two blocks on a multiprocessor hide each other's pauses between tasks. With few tasks it matters more that no
+// Blocks on one multiprocessor hide each other's pauses between tasks. With few tasks it matters more that no
 // multiprocessor gets two long ones.
 int decode_blocks_per_sm(const Gpu& gpu, const AttentionStep& step, const Layer& layer) {
-  return step.plan.fused && step.rows * layer.kv_heads <= gpu.sm_count ? 1 : most_decode_blocks_per_sm(gpu);
+  if (step.plan.fused && step.rows * layer.kv_heads <= gpu.sm_count) return 1;
+  return most_decode_blocks_per_sm(gpu, padded_width(layer.head_dim), layer.fp8);
+}
+
+CacheScale make_scale(float scale) {
+  constexpr float kLargestE4M3 = 448;
+  return {.value = scale, .inverse = 1 / scale, .largest = kLargestE4M3 * scale};
 }
 
 Rope make_rope(const RopeStoreCall& call) {
@@ -143,19 +165,23 @@ Rope make_rope(const RopeStoreCall& call) {
           .frequency_count = call.frequencies == nullptr ? 0 : call.frequency_count,
           .norm_epsilon = call.op.norm_epsilon,
           .norm_offset = call.op.norm_offset,
-          .scale = call.op.rope_scale};
+          .scale = call.op.rope_scale,
+          .key_scale = make_scale(call.op.cache.key_scale),
+          .value_scale = make_scale(call.op.cache.value_scale)};
 }
 
-Scoring make_scoring(const OctavoAttention& op) {
+Scoring make_scoring(const OctavoAttention& op, bool fp8) {
   constexpr float kLog2E = std::numbers::log2e_v<float>;
-  if (op.softcap > 0) return {.scale = op.softcap * kLog2E, .squeeze = 2 * kLog2E * op.scale / op.softcap};
-  return {.scale = op.scale * kLog2E, .squeeze = 0};
+  const float scale = fp8 ? op.scale * op.cache.key_scale : op.scale;
+  if (op.softcap > 0) return {.scale = op.softcap * kLog2E, .squeeze = 2 * kLog2E * scale / op.softcap};
+  return {.scale = scale * kLog2E, .squeeze = 0};
 }
 
 }  // namespace
 
 struct Attention::State {
   OctavoDType dtype;
+  bool fp8;
   int page_size;
   std::vector<OctavoCacheGroup> groups;
   CacheLayout cache;
@@ -170,6 +196,7 @@ struct Attention::State {
   Layer layer(const Batch& batch, OctavoCacheLayer place, int heads) const {
     const OctavoCacheGroup& group = groups[place.group];
     return {.dtype = dtype,
+            .fp8 = fp8,
             .heads = heads,
             .kv_heads = group.kv_heads,
             .head_dim = group.head_dim,
@@ -179,6 +206,7 @@ struct Attention::State {
             .pages_per_slot = batch.pages_per_slot,
             .pages = cache.cell(place.layer, 0),
             .page_stride = cache.shape.cell_bytes,
+            .block_stride = 2U * block_bytes(padded_width(group.head_dim), fp8),
             .by_group = Divisor(heads / group.kv_heads),
             .by_kv_heads = Divisor(group.kv_heads),
             .by_page_blocks = Divisor(page_size / kBlockKeys)};
@@ -188,7 +216,8 @@ struct Attention::State {
     Problem problem = {.layer = layer(step.batch, call.op.cache, call.op.heads),
                        .queries = call.in,
                        .out = call.out,
-                       .scoring = make_scoring(call.op),
+                       .scoring = make_scoring(call.op, fp8),
+                       .out_scale = fp8 ? call.op.cache.value_scale : 1,
                        .sinks = call.sinks};
     const Workload& workload = workloads.at(workload_key(groups[call.op.cache.group], call.op.heads));
     if (step.plan.decode) {
@@ -212,7 +241,12 @@ PageShape Attention::page_shape(const OctavoProgram& program) {
   for (const OctavoCacheGroup& group : std::span(program.cache_groups, program.cache_group_count)) {
     const size_t blocks = size_t{2} * group.kv_heads * (program.limits.page_size / kBlockKeys);
     shape.planes = std::max(shape.planes, group.layers);
-    shape.cell_bytes = std::max(shape.cell_bytes, blocks * block_bytes(padded_width(group.head_dim)));
+    shape.cell_bytes =
+        std::max(shape.cell_bytes, blocks * block_bytes(padded_width(group.head_dim), has_fp8_cache(program)));
+  }
+  const auto keeps_state = [](const OctavoOp* op) { return op->kind == OCTAVO_OP_DELTA_RULE; };
+  if (std::ranges::any_of(std::span(program.ops, program.op_count), keeps_state)) {
+    shape.cell_bytes = round_up(shape.cell_bytes, PageShape::kCellUnit);
   }
   return shape;
 }
@@ -228,6 +262,7 @@ uint64_t Attention::workspace_bytes(const OctavoProgram& program, const Gpu& gpu
 Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
   State& state = *state_;
   state.dtype = program.dtype;
+  state.fp8 = has_fp8_cache(program);
   state.page_size = program.limits.page_size;
   state.groups.assign(program.cache_groups, program.cache_groups + program.cache_group_count);
   state.inherits.resize(program.limits.slots);

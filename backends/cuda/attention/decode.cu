@@ -15,7 +15,7 @@ namespace {
 constexpr int kReaders = kQuarters * kWarpSize;
 constexpr int kThreads = kReaders + kWarpSize;
 constexpr int kMostRingBytes = 128 << 10;
-constexpr int kMostStages = kMostRingBytes / tile_bytes(64);
+constexpr int kMostStages = 8;
 
 struct Parameters {
   Problem problem;
@@ -30,14 +30,20 @@ struct Parameters {
 // A task's heads are numbered from 0: the new key and value, if fused, and then its rows' queries.
 constexpr int kNewKey = 0, kNewValue = 1, kFirstQuery = 2;
 
+// A block keeps its tasks in shared memory, which spares registers: the current one, the next, and the last one, which
+// a slow warp may still be finishing.
+constexpr int kKeptTasks = 3;
+
 // What the reading warps pass each other. The ring's tiles follow it.
 template <int Width>
 struct alignas(128) Exchange {
   uint4 weights[tile_blocks(Width)][kWarpSize];
   float sums[2][kQuarters][kWarpSize];
   float maxima[kDecodeRows][kQuarters];
-  std::byte heads[chunk_offset(Width, round_up(kFirstQuery + kDecodeRows, 8), 0)];  // Laid out as keys are.
-  uint64_t barriers[kMostStages][2];
+  // Laid out as keys are, less the last six rows of 128 bytes, which no head uses.
+  std::byte heads[chunk_offset(Width, kFirstQuery + kDecodeRows + 6, 0) - 6 * 128];
+  Task tasks[kKeptTasks];
+  uint64_t full[kMostStages], empty[kMostStages];
   bool arrived_last;
 };
 
@@ -75,8 +81,8 @@ class TileCursor {
   int round_ = 0, tile_ = 0, end_ = 0;
 };
 
-template <int Width>
-__device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
+template <int Width, bool Narrow>
+__device__ void stream_tiles(const Parameters& parameters, Ring<Width, Narrow>& ring) {
   // Only spans of several tokens read a tile twice.
   const Eviction eviction = parameters.fused() ? Eviction::kFirst : Eviction::kNormal;
   const auto fill = [&](const std::byte* source, Blocks blocks) {
@@ -93,7 +99,7 @@ __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
   // When fused, all that matters in the cache is from earlier steps, so loading overlaps the previous kernel.
   if (!parameters.fused()) await_earlier_kernels();
   for (bool more = true; more;) {
-    const std::byte* const values = keys + block_bytes(Width);
+    const std::byte* const values = keys + block_bytes(Width, Narrow);
     const Blocks blocks = cursor.blocks();
     fill(keys, blocks);
     // Finding a task's first tile takes three loads in a row, which is best done while the ring is full.
@@ -109,36 +115,45 @@ __device__ void stream_tiles(const Parameters& parameters, Ring<Width>& ring) {
 template <typename T, int Width>
 class Reader {
  public:
-  __device__ Reader(const Parameters& parameters, const Task& task, Exchange<Width>& exchange)
+  using Tiles = Ring<Width, kIsFp8<T>>;
+
+  __device__ Reader(const Parameters& parameters, unsigned round, Exchange<Width>& exchange)
       : parameters_(parameters),
         layer_(parameters.problem.layer),
-        task_(task),
+        round_(round),
+        task_(exchange.tasks[round % kKeptTasks]),
         exchange_(exchange),
-        positions_{task.position(layer_, row(0)), task.position(layer_, row(1))},
-        sinks_{task.sink(parameters.problem, row(0)), task.sink(parameters.problem, row(1))},
-        reach_(layer_, task),
+        positions_{task_.position(layer_, row(0)), task_.position(layer_, row(1))},
+        sinks_{task_.sink(parameters.problem, row(0)), task_.sink(parameters.problem, row(1))},
+        reach_(layer_, task_),
         plain_tiles_(reach_.plain_tiles(parameters.problem)) {}
 
-  __device__ void run(Ring<Width>& ring) {
-    // Without fusion it only copies.
-    const Share share(parameters_.rope, layer_.head_dim, reach_.last_key);
+  // `ahead` brings this thread's share of its first head from the last task, and takes that of the next.
+  __device__ void run(Tiles& ring, uint4& ahead) {
+    Task& next = exchange_.tasks[(round_ + 1) % kKeptTasks];
+    if (threadIdx.x == kReaders - 1) next = find_task(parameters_.problem, round_ + 1);
     const int first = max(task_.first_tile, reach_.first_tile()), end = min(task_.end_tile, reach_.end_tile());
     const bool adds_token = parameters_.fused() && first < end && end == reach_.end_tile();
-    std::byte* const last_block = find_block<Width>(layer_, task_.slot, task_.kv_head, reach_.blocks().last);
-    load_heads(share);
+    std::byte* const last_block = find_block(layer_, task_.slot, task_.kv_head, reach_.blocks().last);
+    if (has_bf16_rows<T>(layer_)) {
+      load_heads<Bf16>(ahead);
+    } else {
+      load_heads<F16>(ahead);
+    }
+    if (next.exists()) ahead = load_head(next, team());
     if constexpr (kKeepsQueries) {
 #pragma unroll
       for (int step = 0; step < Width / 16; ++step) load_query(step);
     }
-    const uint4 new_chunk =
-        *reinterpret_cast<const uint4*>(exchange_.heads + chunk_offset(Width, team() % 2, own_chunk()));
+    const uint4 new_chunk = own_chunk_of<Width>(exchange_.heads, team() % 2, kIsFp8<T>);
 
     for (int tile = first; tile < end;) {
       for (const int stop = min(end, segment_end(tile, Width, layer_.window)); tile < stop; ++tile) {
         const Stage keys = ring.next_full();
         if (adds_token && tile == end - 1) {
           // The tile was copied without the token.
-          write_token(new_chunk, generic(keys.tile), generic(Ring(ring).next_full().tile), tile_keys(Width));
+          write_token(new_chunk, generic_address(keys.tile), generic_address(Tiles(ring).next_full().tile),
+                      tile_keys(Width));
           sync_readers();
         }
         attend_tile(ring, keys, tile);
@@ -146,7 +161,7 @@ class Reader {
       fold_segment();
     }
 
-    if (adds_token) write_token(new_chunk, last_block, last_block + block_bytes(Width), kBlockKeys);
+    if (adds_token) write_token(new_chunk, last_block, last_block + block_bytes(Width, kIsFp8<T>), kBlockKeys);
     if (task_.part_count == 1) {
       store_output();
     } else {
@@ -156,47 +171,57 @@ class Reader {
   }
 
  private:
-  using Share = HeadShare<T, Width>;
-  using Stage = typename Ring<Width>::Stage;
+  using Stage = typename Tiles::Stage;
   static constexpr int kChunks = Width / 8 / kQuarters;  // Of each value, for each warp.
   static constexpr int kOwnKeys = quarter_keys(Width), kOwnBlocks = kOwnKeys / kBlockKeys;  // Of each tile, likewise.
-  static constexpr bool kKeepsQueries = Width <= 128;  // In registers, from tile to tile.
+  static constexpr bool kKeepsQueries = Width <= (kIsFp8<T> ? 64 : 128);  // In registers, from tile to tile.
 
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int row(int half) { return 8 * half + lane() / 4; }
-  __device__ static std::byte* generic(uint32_t shared) {
-    return static_cast<std::byte*>(__cvta_shared_to_generic(shared));
-  }
 
   // Threads that share a head form a team.
-  static constexpr int kTeams = kReaders / Share::kThreads;
-  __device__ static int team() { return threadIdx.x / Share::kThreads; }
-  __device__ static int own_chunk() { return threadIdx.x % Share::kThreads; }
+  static constexpr int kTeamThreads = HeadWords<Width>::kThreads, kTeams = kReaders / kTeamThreads;
+  __device__ static int team() { return threadIdx.x / kTeamThreads; }
 
-  __device__ const T* find_head(int index) const {
+  __device__ const T* find_head(const Task& task, int index) const {
     const int row = max(index - kFirstQuery, 0);
-    if (!parameters_.fused()) return static_cast<const T*>(parameters_.problem.queries) + task_.offset(layer_, row);
+    if (!parameters_.fused()) return static_cast<const T*>(parameters_.problem.queries) + task.offset(layer_, row);
     const int head =
-        index < kFirstQuery ? layer_.heads + index * layer_.kv_heads + task_.kv_head : task_.head(layer_, row);
-    const size_t first_head = task_.token(layer_, row) * (layer_.heads + 2 * layer_.kv_heads);
+        index < kFirstQuery ? layer_.heads + index * layer_.kv_heads + task.kv_head : task.head(layer_, row);
+    const size_t first_head = task.token(layer_, row) * (layer_.heads + 2 * layer_.kv_heads);
     return static_cast<const T*>(parameters_.rope.in) + (first_head + head) * layer_.head_dim;
   }
 
-  // Brings the task's heads to the exchange, doing the work of rope_store if fused.
-  __device__ void load_heads(const Share& share) {
+  __device__ uint4 load_head(const Task& task, int index) const {
+    return HeadWords<Width>(parameters_.rope, layer_.head_dim).load(find_head(task, index));
+  }
+
+  // Brings the task's heads to the exchange, doing the work of rope_store if fused. A new FP8 key and value take
+  // half of their rows, where they lie as in a block.
+  template <typename In>
+  __device__ void load_heads(uint4 next) {
+    const HeadShare<In, Width> share(parameters_.rope, layer_.head_dim, reach_.last_key);
     const int count = kFirstQuery + task_.row_count;
-    const T* const first = find_head(team());
-    await_earlier_kernels();
-    uint4 next = share.load(first);
+    if (round_ == 0) {
+      const T* const first = find_head(task_, team());
+      await_earlier_kernels();
+      next = share.load(first);
+    }
 #pragma unroll 1
     for (int index = team(); index < count; index += kTeams) {
       const uint4 head = next;
-      if (index + kTeams < count) next = share.load(find_head(index + kTeams));
+      if (index + kTeams < count) next = share.load(find_head(task_, index + kTeams));
       const HeadKind kind = index == kNewKey     ? HeadKind::kKey
                             : index == kNewValue ? HeadKind::kValue
                                                  : HeadKind::kQuery;
-      share.store_in_block(exchange_.heads, index, share.transform(head, kind));
+      const Octet result = share.transform(head, kind);
+      if (kIsFp8<T> && kind != HeadKind::kQuery) {
+        share.narrow_into_block(exchange_.heads, index, result, kind);
+      } else {
+        const uint4 words = pack<In>(result);
+        share.store_in_block(exchange_.heads, index, kIsFp8<T> && kIsBf16<In> ? bf16_to_f16(words) : words);
+      }
     }
     sync_readers();
   }
@@ -209,21 +234,25 @@ class Reader {
   // Writes the new key and value into runs of `run_keys` keys and values, clearing the rest of a block that they begin.
   __device__ void write_token(uint4 chunk, std::byte* keys, std::byte* values, unsigned run_keys) const {
     const int key = reach_.last_key % run_keys;
-    if (team() < kFirstQuery) {
-      *reinterpret_cast<uint4*>((team() == kNewKey ? keys : values) + chunk_offset(Width, key, own_chunk())) = chunk;
-    }
+    if (team() < kFirstQuery) own_chunk_of<Width>(team() == kNewKey ? keys : values, key, kIsFp8<T>) = chunk;
     if (key % kBlockKeys != 0) return;
 #pragma unroll 1
-    for (int later = 1 + team(); later < kBlockKeys; later += kTeams) Share::clear_in_block(values, key + later);
+    for (int later = 1 + team(); later < kBlockKeys; later += kTeams)
+      own_chunk_of<Width>(values, key + later, kIsFp8<T>) = {};
   }
 
-  __device__ void attend_tile(Ring<Width>& ring, const Stage& keys, int tile) {
+  __device__ void attend_tile(Tiles& ring, const Stage& keys, int tile) {
     float scores[kOwnKeys / 8][4];
     const auto query = [&](int step) -> auto& {
       if constexpr (!kKeepsQueries) load_query(step);
       return queries_[step];
     };
-    score_keys<T, Width>(scores, query, keys.tile + warp() * (tile_bytes(Width) / kQuarters));
+    const uint32_t own_keys = keys.tile + warp() * (Tiles::kStageBytes / kQuarters);
+    if constexpr (kIsFp8<T>) {
+      score_narrow_keys<Width>(scores, query, own_keys);
+    } else {
+      score_keys<T, Width>(scores, query, own_keys);
+    }
     if (!plain_tiles_.contains(tile)) {
       cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, positions_);
     }
@@ -260,7 +289,11 @@ class Reader {
       weights[block][0] = words.x, weights[block][1] = words.y, weights[block][2] = words.z,
       weights[block][3] = words.w;
     }
-    add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks, reach_.blocks_of(tile));
+    if constexpr (kIsFp8<T>) {
+      add_narrow_values<Width>(sums_, weights, values.tile, warp() * kChunks, reach_.blocks_of(tile));
+    } else {
+      add_values<T, Width>(sums_, weights, values.tile, warp() * kChunks, reach_.blocks_of(tile));
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto& sums = exchange_.sums[half];
@@ -285,7 +318,7 @@ class Reader {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (row(half) >= task_.row_count) break;
-      const Normalizer<T> normalize(masses_[half], sinks_[half]);
+      const Normalizer<T> normalize(parameters_.problem, masses_[half], sinks_[half]);
       T* const out = output(row(half));
 #pragma unroll
       for (int j = 0; j < kChunks; ++j) {
@@ -364,13 +397,14 @@ class Reader {
         }
       }
       if (row >= task_.row_count || element >= layer_.head_dim) continue;
-      const Normalizer<T> normalize(mass, sink);
+      const Normalizer<T> normalize(parameters_.problem, mass, sink);
       *reinterpret_cast<uint2*>(output(row) + element) = {normalize(total.x, total.y), normalize(total.z, total.w)};
     }
   }
 
   const Parameters& parameters_;
   const Layer& layer_;
+  const unsigned round_;
   const Task& task_;
   Exchange<Width>& exchange_;
   const int positions_[2];
@@ -385,18 +419,19 @@ class Reader {
 };
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kThreads, 2) decode(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kThreads, decode_blocks_by_registers(Width, kIsFp8<T>))
+    decode(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte bytes[];
   auto* const shared = reinterpret_cast<Exchange<Width>*>(bytes);
   admit_next_kernel();
-  Ring<Width> ring(shared_address(shared + 1), shared_address(shared->barriers), parameters.stages);
+  Ring<Width, kIsFp8<T>> ring(shared + 1, shared->full, shared->empty, parameters.stages);
+  if (threadIdx.x == kReaders - 1) shared->tasks[0] = find_task(parameters.problem, 0);
   ring.initialize(parameters.bulk_copies ? 1 : kWarpSize, kReaders);
   if (threadIdx.x >= kReaders) return stream_tiles(parameters, ring);
 
-  for (int round = 0;; ++round) {
-    const Task task = find_task(parameters.problem, round);
-    if (!task.exists()) break;
-    Reader<T, Width>(parameters, task, *shared).run(ring);
+  uint4 ahead = {};
+  for (unsigned round = 0; shared->tasks[round % kKeptTasks].exists(); ++round) {
+    Reader<T, Width>(parameters, round, *shared).run(ring, ahead);
   }
   // Blocks without work leave at once, to make room for the next kernel.
   if (blockIdx.x == 0) await_earlier_kernels();
@@ -408,10 +443,11 @@ void launch_decode(const Queue& queue, const Problem& problem, const Rope& rope,
                    int blocks_per_sm) {
   constexpr int kReservedBytes = 1024;  // By the driver, for each block.
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    constexpr int kFixedBytes = sizeof(Exchange<Width::value>), kStageBytes = tile_bytes(Width::value);
-    const int room = queue.gpu.shared_bytes / blocks_per_sm - kReservedBytes - kFixedBytes;
-    const int stages = std::min(room, kMostRingBytes) / kStageBytes;
-    const LaunchShape shape = {dim3(blocks_per_sm * queue.gpu.sm_count), kThreads, kFixedBytes + stages * kStageBytes};
+    constexpr int kFixedBytes = sizeof(Exchange<Width::value>);
+    const int stage_bytes = tile_bytes(Width::value, kIsFp8<T>);
+    const int room = (queue.gpu.shared_bytes + kReservedBytes) / blocks_per_sm - kReservedBytes - kFixedBytes;
+    const int stages = std::min(std::min(room, kMostRingBytes) / stage_bytes, kMostStages);
+    const LaunchShape shape = {dim3(blocks_per_sm * queue.gpu.sm_count), kThreads, kFixedBytes + stages * stage_bytes};
     launch(queue, decode<T, Width::value>, shape, Parameters{problem, rope, partials, stages, queue.gpu.is_hopper()});
   });
 }

@@ -30,14 +30,22 @@ class Divisor {
 
 // One layer of the cache, as a step sees it.
 struct Layer {
-  OctavoDType dtype;
+  OctavoDType dtype;  // Of the queries and the output, and of the cache unless it is FP8.
+  bool fp8;
   int heads, kv_heads, head_dim, window;
   const BatchRow* rows;
   const int32_t* page_tables;  // Of the layer's group.
   int pages_per_slot;
   std::byte* pages;
   size_t page_stride;
+  unsigned block_stride;  // A block's keys and values.
   Divisor by_group, by_kv_heads, by_page_blocks;
+};
+
+// What an FP8 cache divides keys or values by.
+struct CacheScale {
+  float value, inverse;
+  float largest;  // The number that becomes the largest E4M3.
 };
 
 struct Rope {
@@ -47,6 +55,7 @@ struct Rope {
   const float* frequencies;
   int frequency_count;  // Even.
   float norm_epsilon, norm_offset, scale;
+  CacheScale key_scale, value_scale;
 };
 
 // A product x of a query and a key weighs 2^(scale * x); or, if `squeeze` is above 0, 2^(scale * t), where t is the
@@ -60,6 +69,7 @@ struct Problem {
   const void* queries;
   void* out;
   Scoring scoring;
+  float out_scale;
   const float* sinks;  // For each head, or null.
   const Work* work;
 };
@@ -74,8 +84,14 @@ struct Partials {
   uint32_t* arrivals;  // Likewise. Zero between kernels.
 };
 
-// How many decode blocks fit on a multiprocessor, each with room for a tile's keys and values.
-constexpr int most_decode_blocks_per_sm(const Gpu& gpu) { return gpu.shared_bytes >= 160 * 1024 ? 2 : 1; }
+// How many decode blocks have registers on a multiprocessor. An FP8 tile arrives in half the time but takes no less
+// work, so a third block helps.
+constexpr int decode_blocks_by_registers(int width, bool fp8) { return fp8 && width <= 128 ? 3 : 2; }
+
+// How many of those also have room for a tile's keys and values.
+constexpr int most_decode_blocks_per_sm(const Gpu& gpu, int width, bool fp8) {
+  return decode_blocks_by_registers(width, fp8) - (gpu.shared_bytes >= 160 * 1024 ? 0 : 1);
+}
 
 // If `rope.in` is set, it takes the place of `problem.queries` and the kernel stores the new keys and values. Then each
 // span must be one token of at most kDecodeRows rows, and must read nothing that another span writes.

@@ -41,8 +41,8 @@ constexpr int segment_end(int tile, int width, int window) {
 // Every value in a block that a sequence has begun is finite, because a masked key's weight is 0 and 0 * NaN is not.
 // Other blocks, and those wholly before the window, may hold anything and are never read.
 
-constexpr int block_bytes(int width) { return kBlockKeys * width * 2; }
-constexpr int tile_bytes(int width) { return tile_keys(width) * width * 2; }
+constexpr int block_bytes(int width, bool fp8 = false) { return kBlockKeys * width * (fp8 ? 1 : 2); }
+constexpr int tile_bytes(int width, bool fp8 = false) { return tile_blocks(width) * block_bytes(width, fp8); }
 
 // The offset of a key's 16-byte chunk in a run of blocks: groups of 8 keys by 128 bytes, in the 128-byte swizzle.
 constexpr unsigned chunk_offset(unsigned width, unsigned key, unsigned chunk) {
@@ -53,6 +53,16 @@ constexpr unsigned chunk_offset(unsigned width, unsigned key, unsigned chunk) {
 // one thread holds of a query or an output 16 adjacent bytes.
 constexpr unsigned pair_offset(unsigned width, unsigned key, unsigned pair) {
   return chunk_offset(width, key, pair / 16 * 4 + pair % 4) + pair / 4 % 4 * 4;
+}
+
+// The same two for FP8, where keys of 64 elements have rows of 64 bytes. Word i of chunk c holds the pairs that widen
+// into word i of chunks 2 c and 2 c + 1.
+constexpr unsigned narrow_chunk_offset(unsigned width, unsigned key, unsigned chunk) {
+  return width == 64 ? key * 64 + (chunk ^ key / 2 % 4) * 16 : chunk_offset(width / 2, key, chunk);
+}
+
+constexpr unsigned narrow_pair_offset(unsigned width, unsigned key, unsigned pair) {
+  return narrow_chunk_offset(width, key, pair / 16 * 2 + pair / 2 % 2) + pair / 4 % 4 * 4 + pair % 2 * 2;
 }
 
 // ---- Work ----

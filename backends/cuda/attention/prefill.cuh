@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/attention/addressing.cuh"
+#include "cuda/attention/fp8.cuh"
 #include "cuda/attention/softmax.cuh"
 
 namespace octavo::cuda::attention {
@@ -46,8 +47,12 @@ struct Queries {
   int positions[2];
   Reach<Width> reach;
 
-  __device__ explicit Queries(const LoadedQueries<T, Width>& loaded)
+  __device__ Queries(const Layer& layer, LoadedQueries<T, Width> loaded)
       : positions{loaded.positions[0], loaded.positions[1]}, reach(loaded.reach) {
+    if (kIsFp8<T> && has_bf16_rows<T>(layer)) {
+#pragma unroll
+      for (int i = 0; i < Width / 16; ++i) loaded.pairs[i % 2][i / 2] = bf16_to_f16(loaded.pairs[i % 2][i / 2]);
+    }
 #pragma unroll
     for (int i = 0; i < Width / 32; ++i) {
 #pragma unroll
@@ -103,7 +108,7 @@ class PrefillRows {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (prefill_row(half) >= task.row_count) break;
-      const Normalizer<T> normalize(masses_[half], sinks[half]);
+      const Normalizer<T> normalize(problem_, masses_[half], sinks[half]);
       const auto pair = [&](int j) { return normalize(sums[j][2 * half], sums[j][2 * half + 1]); };
       T* const out = static_cast<T*>(problem_.out) + task.offset(problem_.layer, prefill_row(half));
 #pragma unroll

@@ -8,18 +8,41 @@
 namespace octavo::cuda::attention {
 namespace {
 
-__device__ void await_tile() {
-  commit_copies();
-  await_copies<0>();
-  __syncthreads();
-}
+// The part of each tile that a warp brings to shared memory.
+template <typename T, int Width>
+class TileShare {
+ public:
+  __device__ static const std::byte* find_keys(const Layer& layer, const Task& task, const Reach<Width>& reach,
+                                               int tile) {
+    return reach.find(layer, task, tile, warp() * kKeys / kBlockKeys) + warp() * kBytes % block_bytes(Width, kIsFp8<T>);
+  }
+
+  __device__ static void start_copy(uint32_t tile, const std::byte* source) {
+    copy_by_warp<kBytes>(tile + (warp() + 1) * kRoom - kBytes, source);
+  }
+
+  // For the whole block to call.
+  __device__ static void await_tile(uint32_t tile) {
+    commit_copies();
+    await_copies<0>();
+    if constexpr (kIsFp8<T>) {
+      __syncwarp();
+      widen_in_place<Width, kKeys>(generic_address(tile + warp() * kRoom));
+    }
+    __syncthreads();
+  }
+
+ private:
+  static constexpr int kKeys = tile_keys(Width) / kPrefillWarps;
+  static constexpr int kRoom = tile_bytes(Width) / kPrefillWarps, kBytes = tile_bytes(Width, kIsFp8<T>) / kPrefillWarps;
+  __device__ static unsigned warp() { return threadIdx.x / kWarpSize; }
+};
 
 template <typename T, int Width>
 __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_constant__ Problem problem, float* totals) {
+  using Share = TileShare<T, Width>;
   extern __shared__ __align__(128) std::byte shared[];
   const uint32_t keys = shared_address(shared), values = keys + tile_bytes(Width);
-  constexpr int kCopyBytes = tile_bytes(Width) / kPrefillWarps;  // Of each tile, for each warp.
-  const unsigned own = threadIdx.x / kWarpSize * kCopyBytes;
   admit_next_kernel();
   await_earlier_kernels();
 
@@ -27,23 +50,20 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
     const Reach<Width> reach(problem.layer, task);
-    const auto locate = [&](int tile) {
-      return reach.find(problem.layer, task, tile, own / block_bytes(Width)) + own % block_bytes(Width);
-    };
-    const std::byte* source = locate(reach.first_tile());
-    copy_by_warp<kCopyBytes>(keys + own, source);
-    const Queries<T, Width> queries(LoadedQueries<T, Width>(problem, task));
+    const std::byte* source = Share::find_keys(problem.layer, task, reach, reach.first_tile());
+    Share::start_copy(keys, source);
+    const Queries<T, Width> queries(problem.layer, {problem, task});
     PrefillRows<T, Width> rows(problem, reach, own_totals<Width>(totals));
 
     for (int tile = reach.first_tile(); tile < reach.end_tile(); ++tile) {
-      await_tile();
-      copy_by_warp<kCopyBytes>(values + own, source + block_bytes(Width));
-      source = locate(tile + 1);
+      Share::await_tile(keys);
+      Share::start_copy(values, source + block_bytes(Width, kIsFp8<T>));
+      source = Share::find_keys(problem.layer, task, reach, tile + 1);
       Scores<Width> scores;
       score_keys<T, Width>(scores, [&](int step) -> auto& { return queries.operands[step]; }, keys);
 
-      await_tile();
-      if (tile + 1 < reach.end_tile()) copy_by_warp<kCopyBytes>(keys + own, source);
+      Share::await_tile(values);
+      if (tile + 1 < reach.end_tile()) Share::start_copy(keys, source);
       rows.weigh(scores, tile, queries.positions);
       Weights<Width> weights;
       pack_weights<T>(weights, scores);

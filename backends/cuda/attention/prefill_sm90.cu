@@ -1,7 +1,8 @@
 // Prefill with warpgroup products. One warp streams tiles into a ring. Two warpgroups of 64 rows take turns on the
 // tensor cores, so that the softmax of each runs under the products of the other. Queries stay in registers, which
 // leaves shared memory to the ring and the folded totals. The sums of the widest heads need those registers, so
-// their queries go to shared memory and their totals to global memory.
+// their queries go to shared memory and their totals to global memory. Three more warps widen an FP8 cache's tiles
+// where they land, so that the two warpgroups see no difference.
 
 #include <algorithm>
 #include <type_traits>
@@ -16,6 +17,7 @@ namespace {
 constexpr int kGroupThreads = 4 * kWarpSize;
 constexpr int kThreads = kPrefillThreads + kGroupThreads;
 constexpr int kStages = 5;
+constexpr int kWideningWarps = 3;
 
 template <int Width>
 constexpr bool kIsWide = !totals_fit_on_hopper(Width);
@@ -27,7 +29,7 @@ struct Shared {
     float4 totals[kIsWide<Width> ? 1 : total_floats(Width) / 4];
     std::byte queries[chunk_offset(Width, kPrefillRows, 0)];  // Laid out as keys are.
   };
-  uint64_t barriers[kStages][2];
+  uint64_t landed[kStages], full[kStages], empty[kStages];  // Only FP8 tiles land before they are full.
 };
 
 // clang-format off
@@ -161,9 +163,9 @@ class Turn {
 
 // Tiles go in the order of their use: each tile's keys come before the previous tile's values.
 template <int Width>
-__device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
+__device__ void stream_tiles(const Problem& problem, Ring<Width> ring, int bytes) {
   const auto fill = [&](const std::byte* source) {
-    ring.fill_in_bulk(ring.next_empty(), source, {0, tile_blocks(Width) - 1}, Eviction::kNormal);
+    ring.fill_in_bulk(ring.next_empty(), source, {0, tile_blocks(Width) - 1}, Eviction::kNormal, bytes);
   };
   await_earlier_kernels();
   for (int round = 0;; ++round) {
@@ -178,10 +180,30 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width>& ring) {
     for (int tile = reach.first_tile() + 1; tile < reach.end_tile(); ++tile) {
       const std::byte* const source = locate(tile);
       fill(source);
-      fill(previous + block_bytes(Width));
+      fill(previous + bytes);
       previous = source;
     }
-    fill(previous + block_bytes(Width));
+    fill(previous + bytes);
+  }
+}
+
+// The warps take blocks in turn. To them a stage is full once it has landed, and releasing it makes it full to others.
+template <int Width>
+__device__ void widen_tiles(const Problem& problem, Ring<Width> ring) {
+  int block = threadIdx.x / kWarpSize % kWideningWarps;
+  for (int round = 0;; ++round) {
+    const Task task = find_task(problem, round);
+    if (!task.exists()) break;
+    const Reach<Width> reach(problem.layer, task);
+    for (int left = 2 * (reach.end_tile() - reach.first_tile()); left > 0; --left) {
+      const auto stage = ring.next_full();
+#pragma unroll 1
+      for (; block < tile_blocks(Width); block += kWideningWarps) {
+        widen_in_place<Width, kBlockKeys>(generic_address(stage.tile + block * block_bytes(Width)));
+      }
+      block -= tile_blocks(Width);
+      ring.release_after_loads(stage);
+    }
   }
 }
 
@@ -194,7 +216,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
   LoadedQueries<T, Width> loaded(problem, first);
 
   for (int round = 0;; ++round) {
-    const Queries<T, Width> queries(loaded);
+    const Queries<T, Width> queries(problem.layer, loaded);
     if constexpr (kIsWide<Width>) share_queries(queries, shared_queries);
     PrefillRows<T, Width> rows(problem, queries.reach, totals);
     Scores<Width> scores;
@@ -253,11 +275,17 @@ __global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ P
   extern __shared__ __align__(1024) std::byte bytes[];
   auto& shared = *reinterpret_cast<Shared<Width>*>(bytes);
   admit_next_kernel();
-  Ring<Width> ring(shared_address(shared.tiles), shared_address(shared.barriers), kStages);
-  ring.initialize(1, kPrefillWarps);
+  Ring<Width> ring(shared.tiles, shared.full, shared.empty, kStages);
+  if (kIsFp8<T> && threadIdx.x < kStages) barrier_init(shared_address(shared.landed + threadIdx.x), 1);
+  ring.initialize(kIsFp8<T> ? kWideningWarps * kWarpSize : 1, kPrefillWarps);
   if (threadIdx.x >= kPrefillThreads) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x < kPrefillThreads + kWarpSize) stream_tiles(problem, ring);
+    if (threadIdx.x < kPrefillThreads + kWarpSize) {
+      stream_tiles<Width>(problem, {shared.tiles, kIsFp8<T> ? shared.landed : shared.full, shared.empty, kStages},
+                          block_bytes(Width, kIsFp8<T>));
+    } else if constexpr (kIsFp8<T>) {
+      widen_tiles<Width>(problem, {shared.tiles, shared.landed, shared.full, kStages});
+    }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     // The shuffle tells the compiler that the descriptors can live in uniform registers.

@@ -7,6 +7,10 @@
 
 namespace octavo::cuda::attention {
 
+__device__ inline std::byte* generic_address(uint32_t shared) {
+  return static_cast<std::byte*>(__cvta_shared_to_generic(shared));
+}
+
 // Starts a warp's copy into shared memory.
 template <int Bytes>
 __device__ inline void copy_by_warp(uint32_t target, const std::byte* source) {
@@ -16,19 +20,19 @@ __device__ inline void copy_by_warp(uint32_t target, const std::byte* source) {
     copy_async(target + own + offset, source + own + offset);
 }
 
-// Each thread has its own copy, and steps through the same stages in the same order.
-template <int Width>
+// Each thread has its own copy, and steps through the same stages in the same order. `Narrow` stages hold FP8.
+template <int Width, bool Narrow = false>
 class Ring {
  public:
-  static constexpr int kStageBytes = tile_bytes(Width);
-  static constexpr int kBarrierBytes = 16;  // For each stage.
+  static constexpr int kStageBytes = tile_bytes(Width, Narrow);
 
   struct Stage {
     uint32_t tile, full, empty;
   };
 
-  __device__ Ring(uint32_t tiles, uint32_t barriers, int stages)
-      : tiles_(tiles), barriers_(barriers), stages_(stages) {}
+  // `full` and `empty` have a barrier for each stage.
+  __device__ Ring(const void* tiles, const uint64_t* full, const uint64_t* empty, int stages)
+      : tiles_(shared_address(tiles)), full_(shared_address(full)), empty_(shared_address(empty)), stages_(stages) {}
 
   // For the whole block to call.
   __device__ void initialize(int filling_threads, int releasing_threads) const {
@@ -66,14 +70,15 @@ class Ring {
   }
 
   // The filling warp's two ways to copy some blocks of a tile. Lane i names block i. This one needs
-  // Hopper, and counts as one filling thread.
-  __device__ static void fill_in_bulk(const Stage& stage, const std::byte* source, Blocks blocks, Eviction eviction) {
+  // Hopper, and counts as one filling thread. Blocks of fewer `bytes` than their room go to its end.
+  __device__ static void fill_in_bulk(const Stage& stage, const std::byte* source, Blocks blocks, Eviction eviction,
+                                      int bytes = kBlockBytes) {
 #if __CUDA_ARCH__ >= 900
     const int lane = threadIdx.x % kWarpSize;
-    if (lane == 0) barrier_arrive_expecting(stage.full, (blocks.last + 1 - blocks.first) * kBlockBytes);
+    if (lane == 0) barrier_arrive_expecting(stage.full, (blocks.last + 1 - blocks.first) * bytes);
     __syncwarp();
     if (lane >= blocks.first && lane <= blocks.last) {
-      copy_bulk(stage.tile + lane * kBlockBytes, source, kBlockBytes, stage.full, eviction);
+      copy_bulk(stage.tile + (lane + 1) * kBlockBytes - bytes, source, bytes, stage.full, eviction);
     }
 #endif
   }
@@ -87,7 +92,7 @@ class Ring {
   }
 
  private:
-  static constexpr int kBlockBytes = block_bytes(Width);
+  static constexpr int kBlockBytes = block_bytes(Width, Narrow);
 
   // Orders this thread's accesses to shared memory before those of the copy engine.
   __device__ static void fence_copies() {
@@ -97,8 +102,8 @@ class Ring {
   }
 
   __device__ Stage stage(int index) const {
-    const uint32_t full = barriers_ + index * kBarrierBytes;
-    return {tiles_ + index * kStageBytes, full, full + 8};
+    constexpr int kBarrierBytes = sizeof(uint64_t);
+    return {tiles_ + index * kStageBytes, full_ + index * kBarrierBytes, empty_ + index * kBarrierBytes};
   }
 
   __device__ void advance() {
@@ -124,7 +129,7 @@ class Ring {
 #endif
   }
 
-  uint32_t tiles_, barriers_;
+  uint32_t tiles_, full_, empty_;
   int stages_;
   int index_ = 0, parity_ = 0;
 };

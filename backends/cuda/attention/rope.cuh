@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "cuda/attention/fp8.cuh"
 #include "cuda/attention/kernels.h"
 #include "cuda/support/ptx.cuh"
 
@@ -9,46 +10,76 @@ namespace octavo::cuda::attention {
 
 enum class HeadKind { kQuery, kKey, kValue };
 
-// One thread's share of any head of a token, which Width / 8 neighbouring threads share. It is four words of two
+// Whole heads are moved and cleared by Width / 8 neighbouring threads. This is one's chunk of a key's place in a block;
+// with FP8, two threads have the same.
+template <int Width>
+__device__ inline uint4& own_chunk_of(std::byte* block, int key, bool fp8) {
+  const unsigned chunk = threadIdx.x % (Width / 8);
+  const unsigned offset = fp8 ? narrow_chunk_offset(Width, key, chunk / 2) : chunk_offset(Width, key, chunk);
+  return *reinterpret_cast<uint4*>(block + offset);
+}
+
+// Where one thread's share of any head lies, which Width / 8 neighbouring threads share. It is four words of two
 // elements. Words 0 and 2 turn together, and so do 1 and 3; where nothing turns, they are neighbours.
-template <typename T, int Width>
-class HeadShare {
+template <int Width>
+class HeadWords {
  public:
   static constexpr int kThreads = Width / 8;
 
-  // Reads only weights.
-  __device__ HeadShare(const Rope& rope, int head_dim, int position) : rope_(rope), head_dim_(head_dim) {
+  __device__ HeadWords(const Rope& rope, int head_dim) : head_dim_(head_dim) {
 #pragma unroll
     for (int word = 0; word < 2; ++word) {
       const int pair = 2 * (word * kThreads + threadIdx.x % kThreads);
       turns_[word] = pair < rope.frequency_count;
       elements_[word] = turns_[word] ? pair : 2 * pair;
       elements_[word + 2] = elements_[word] + (turns_[word] ? rope.frequency_count : 2);
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float frequency = turns_[word] ? rope.frequencies[pair + i] : 0;
-        const float angle = within_half_turn(static_cast<float>(position) * frequency);
-        cosines_[2 * word + i] = __cosf(angle) * rope.scale;
-        sines_[2 * word + i] = __sinf(angle) * rope.scale;
-      }
     }
-    if (rope.query_norm != nullptr) query_norm_ = load(static_cast<const T*>(rope.query_norm));
-    if (rope.key_norm != nullptr) key_norm_ = load(static_cast<const T*>(rope.key_norm));
   }
 
   // Padding reads as zeros.
+  template <typename T>
   __device__ uint4 load(const T* head) const {
     const auto word = [&](int i) { return exists(i) ? *reinterpret_cast<const uint32_t*>(head + elements_[i]) : 0; };
     return {word(0), word(1), word(2), word(3)};
   }
 
-  __device__ uint4 transform(uint4 share, HeadKind kind) const {
+ protected:
+  __device__ bool exists(int word) const { return elements_[word % 2] < head_dim_; }
+
+  int head_dim_;
+  bool turns_[2];
+  int elements_[4];  // Where each word starts.
+};
+
+// What a thread does with that share of each head of one token.
+template <typename T, int Width>
+class HeadShare : public HeadWords<Width> {
+  using Words = HeadWords<Width>;
+  using Words::elements_, Words::exists, Words::head_dim_, Words::turns_;
+
+ public:
+  using Words::kThreads, Words::load;
+
+  // Reads only weights.
+  __device__ HeadShare(const Rope& rope, int head_dim, int position) : Words(rope, head_dim), rope_(rope) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float frequency = turns_[i / 2] ? rope.frequencies[elements_[i / 2] + i % 2] : 0;
+      const float angle = within_half_turn(static_cast<float>(position) * frequency);
+      cosines_[i] = __cosf(angle) * rope.scale;
+      sines_[i] = __sinf(angle) * rope.scale;
+    }
+    if (rope.query_norm != nullptr) query_norm_ = load(static_cast<const T*>(rope.query_norm));
+    if (rope.key_norm != nullptr) key_norm_ = load(static_cast<const T*>(rope.key_norm));
+  }
+
+  __device__ Octet transform(uint4 share, HeadKind kind) const {
     Octet x = unpack<T>(share);
-    if (kind == HeadKind::kValue) return pack<T>(finite(x));
+    if (kind == HeadKind::kValue) return finite(x);
     const bool is_query = kind == HeadKind::kQuery;
     if ((is_query ? rope_.query_norm : rope_.key_norm) != nullptr) normalize(x, is_query ? query_norm_ : key_norm_);
     rotate(x);
-    return pack<T>(x);
+    return x;
   }
 
   __device__ void store(T* head, uint4 share) const {
@@ -67,14 +98,17 @@ class HeadShare {
       *reinterpret_cast<uint32_t*>(block + pair_offset(Width, key, elements_[i] / 2)) = words[i];
   }
 
-  // Zeroes this thread's part of a key's place in a block.
-  __device__ static void clear_in_block(std::byte* block, int key) {
-    *reinterpret_cast<uint4*>(block + chunk_offset(Width, key, threadIdx.x % kThreads)) = {};
+  // The same for a key or a value in an FP8 cache.
+  __device__ void narrow_into_block(std::byte* block, int key, const Octet& x, HeadKind kind) const {
+    const CacheScale scale = kind == HeadKind::kKey ? rope_.key_scale : rope_.value_scale;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      *reinterpret_cast<uint16_t*>(block + narrow_pair_offset(Width, key, elements_[i] / 2)) =
+          narrow(x.at[2 * i], x.at[2 * i + 1], scale);
+    }
   }
 
  private:
-  __device__ bool exists(int word) const { return elements_[word % 2] < head_dim_; }
-
   // The fast sine and cosine are good to 2^-21 within half a turn of zero. The first product here is exact.
   __device__ static float within_half_turn(float angle) {
     constexpr float kTurn = 6.28318548f, kTurnError = -1.74845553e-7f;
@@ -114,9 +148,6 @@ class HeadShare {
   }
 
   const Rope& rope_;
-  int head_dim_;
-  bool turns_[2];
-  int elements_[4];  // Where each word starts.
   uint4 query_norm_ = {}, key_norm_ = {};
   float cosines_[4], sines_[4];
 };

@@ -16,7 +16,7 @@ __device__ void clear_rest_of_block(const Layer& layer, int rows, std::byte* fir
     const int row = blockIdx.x + key;
     if (row < rows && layer.rows[row].slot == layer.rows[blockIdx.x].slot) continue;
     for (int head = 0; head < layer.kv_heads; ++head) {
-      Share::clear_in_block(first_block + head * head_stride + block_bytes(Width), key);
+      own_chunk_of<Width>(first_block + head * head_stride + layer.block_stride / 2, key, layer.fp8) = {};
     }
   }
 }
@@ -32,8 +32,8 @@ __global__ void __launch_bounds__(kThreads)
   if (row.slot < 0) return await_earlier_kernels();
 
   const Share share(rope, layer.head_dim, row.position);
-  std::byte* const first_block = find_block<Width>(layer, row.slot, 0, row.position / kBlockKeys);
-  const size_t head_stride = layer.by_page_blocks.value() * 2 * block_bytes(Width);
+  std::byte* const first_block = find_block(layer, row.slot, 0, row.position / kBlockKeys);
+  const size_t head_stride = layer.by_page_blocks.value() * layer.block_stride;
   const int key = row.position % kBlockKeys;
   const int first_value = layer.heads + layer.kv_heads, head_count = first_value + layer.kv_heads;
   const T* const in = static_cast<const T*>(rope.in) + static_cast<size_t>(blockIdx.x) * head_count * layer.head_dim;
@@ -53,13 +53,17 @@ __global__ void __launch_bounds__(kThreads)
       const HeadKind kind = head < layer.heads   ? HeadKind::kQuery
                             : head < first_value ? HeadKind::kKey
                                                  : HeadKind::kValue;
-      const uint4 result = share.transform(loaded[i], kind);
+      const Octet result = share.transform(loaded[i], kind);
       if (kind == HeadKind::kQuery) {
-        share.store(out + head * layer.head_dim, result);
+        share.store(out + head * layer.head_dim, pack<T>(result));
+        continue;
+      }
+      const size_t offset = kind == HeadKind::kKey ? (head - layer.heads) * head_stride
+                                                   : (head - first_value) * head_stride + layer.block_stride / 2;
+      if (layer.fp8) {
+        share.narrow_into_block(first_block + offset, key, result, kind);
       } else {
-        const size_t offset = kind == HeadKind::kKey ? (head - layer.heads) * head_stride
-                                                     : (head - first_value) * head_stride + block_bytes(Width);
-        share.store_in_block(first_block + offset, key, result);
+        share.store_in_block(first_block + offset, key, pack<T>(result));
       }
     }
   }
@@ -69,9 +73,11 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch_rope_store(const Queue& queue, const Layer& layer, const Rope& rope, void* queries, int rows) {
-  with_format(layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, rope_store<T, Width::value>, {.grid = dim3(rows), .block = kThreads}, layer, rope,
-           static_cast<T*>(queries), rows);
+  with_element(layer.dtype, [&]<typename T>(T) {
+    with_width(layer, [&]<typename Width>(Width) {
+      launch(queue, rope_store<T, Width::value>, {.grid = dim3(rows), .block = kThreads}, layer, rope,
+             static_cast<T*>(queries), rows);
+    });
   });
 }
 

@@ -10,7 +10,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cuda/attention/kernels.h"
+#include "cuda/attention/addressing.cuh"
 #include "cuda/support/ptx.cuh"
 
 namespace octavo::cuda::attention {
@@ -180,17 +180,19 @@ __device__ inline Fold fold_mass(Mass& total, Mass segment) {
 template <typename T>
 class Normalizer {
  public:
-  __device__ Normalizer(Mass total, float sink) {
+  __device__ Normalizer(const Problem& problem, Mass total, float sink) : to_bf16_(has_bf16_rows<T>(problem.layer)) {
     const float share = sink == -INFINITY ? 1 : fold_mass(total, {sink * std::numbers::log2e_v<float>, 1}).earlier;
-    factor_ = share * reciprocal(total.sum);
+    factor_ = share * reciprocal(total.sum) * problem.out_scale;
   }
 
   // Adding 0 drops the sign of a zero, the one thing that masked keys can change.
   __device__ uint32_t operator()(float first, float second) const {
-    return pack<T>(fmaf(first, factor_, 0), fmaf(second, factor_, 0));
+    first = fmaf(first, factor_, 0), second = fmaf(second, factor_, 0);
+    return to_bf16_ ? pack<Bf16>(first, second) : pack<F16>(first, second);
   }
 
  private:
+  bool to_bf16_;
   float factor_;
 };
 

@@ -4,11 +4,11 @@
 namespace octavo::cuda {
 namespace {
 
-constexpr int kThreads = PageShape::kCellUnit / sizeof(uint4);
+constexpr int kThreads = 256;
 
-__device__ void copy_units(uint4* __restrict__ to, const uint4* __restrict__ from, int units) {
+__device__ void copy_chunks(uint4* __restrict__ to, const uint4* __restrict__ from, int count) {
 #pragma unroll 4
-  for (int unit = 0; unit < units; ++unit) to[unit * kThreads + threadIdx.x] = from[unit * kThreads + threadIdx.x];
+  for (int chunk = threadIdx.x; chunk < count; chunk += kThreads) to[chunk] = from[chunk];
 }
 
 // A block for each cell.
@@ -16,9 +16,9 @@ __global__ void __launch_bounds__(kThreads) clone_kernel(const CacheLayout cache
   __shared__ Clone clone;
   if (threadIdx.x == 0) clone = clones[blockIdx.x];
   __syncthreads();
-  copy_units(reinterpret_cast<uint4*>(cache.cell(blockIdx.y, clone.to)),
-             reinterpret_cast<const uint4*>(cache.cell(blockIdx.y, clone.from)),
-             cache.shape.cell_bytes / PageShape::kCellUnit);
+  copy_chunks(reinterpret_cast<uint4*>(cache.cell(blockIdx.y, clone.to)),
+              reinterpret_cast<const uint4*>(cache.cell(blockIdx.y, clone.from)),
+              cache.shape.cell_bytes / sizeof(uint4));
 }
 
 }  // namespace

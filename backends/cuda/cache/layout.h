@@ -13,7 +13,7 @@ struct PageShape {
   static constexpr size_t kCellUnit = 4096;
 
   int planes = 0;
-  size_t cell_bytes = 0;  // A multiple of kCellUnit.
+  size_t cell_bytes = 0;  // A multiple of 16, and of kCellUnit if pages hold recurrent states.
 
   constexpr uint64_t bytes() const { return planes * cell_bytes; }
 };
