@@ -11,9 +11,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <mutex>
 #include <system_error>
 
+#include "base/doorbell.h"
 #include "embed/model.h"
 #include "server/api_error.h"
 
@@ -37,22 +37,19 @@ class Bell {
   int descriptor() const { return descriptor_; }
 
   void ring(size_t caller) {
-    const std::scoped_lock lock(mutex_);
-    if (callers_.empty()) eventfd_write(descriptor_, 1);
-    callers_.push_back(caller);
+    if (doorbell_.ring(caller)) eventfd_write(descriptor_, 1);
   }
 
+  // May be empty. The descriptor is cleared first, so that no ring goes unheard.
   std::vector<size_t> answer() {
-    const std::scoped_lock lock(mutex_);
     eventfd_t ignored = 0;
     eventfd_read(descriptor_, &ignored);
-    return std::exchange(callers_, {});
+    return doorbell_.answer(false);
   }
 
  private:
   const int descriptor_;
-  std::mutex mutex_;
-  std::vector<size_t> callers_;
+  Doorbell doorbell_;
 };
 
 // Python's handle on a request, which it can end without waiting for the last reference to go.

@@ -12,10 +12,12 @@ namespace octavo {
 // from a model on the CPU.
 class Doorbell {
  public:
-  void ring(size_t caller = 0) {
+  // True for the first since the last answer.
+  bool ring(size_t caller = 0) {
     const std::scoped_lock lock(mutex_);
     callers_.push_back(caller);
     rung_.notify_one();
+    return callers_.size() == 1;
   }
 
   // Those who have rung since the last answer. If `waits`, there is at least one.
