@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 #include "program/e4m3.h"
 #include "program/program.h"
@@ -14,6 +15,16 @@ namespace {
 
 // Every group is a multiple of this, and loops of a fixed length vectorise.
 constexpr size_t kRun = 32;
+// Its last place is worth 1, so adding it rounds.
+constexpr float kRounder = 0x1.8p23F;
+
+// A vector that every machine has, so all add in the same order.
+constexpr size_t kLanes = 4;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+
+// Where `a` is NaN, these give `b`.
+Lanes min(Lanes a, Lanes b) { return a < b ? a : b; }
+Lanes max(Lanes a, Lanes b) { return a > b ? a : b; }
 
 struct Bounds {
   float least = 0;
@@ -22,14 +33,14 @@ struct Bounds {
 
 // Zero is always within them.
 Bounds find_bounds(std::span<const float> group) {
-  std::array<float, kRun> least = {}, most = {};
-  for (size_t run = 0; run < group.size(); run += kRun) {
-    for (size_t i = 0; i < kRun; ++i) {
-      least[i] = std::min(least[i], group[run + i]);
-      most[i] = std::max(most[i], group[run + i]);
-    }
+  Lanes least = {}, most = {};
+  for (size_t first = 0; first < group.size(); first += kLanes) {
+    Lanes values;
+    std::memcpy(&values, &group[first], sizeof values);
+    least = min(values, least);
+    most = max(values, most);
   }
-  return {std::ranges::min(least), std::ranges::max(most)};
+  return {std::min({least[0], least[1], least[2], least[3]}), std::max({most[0], most[1], most[2], most[3]})};
 }
 
 struct Grid {
@@ -39,16 +50,38 @@ struct Grid {
   float inverse() const { return std::isnormal(scale) ? 1 / scale : 0; }
 };
 
+// Tries a count of steps between the bounds in each lane, and keeps the grid with the least sum of squared errors. More
+// steps than there are numbers for clip the extremes to round the rest more finely, which pays with 4 bits; and in a
+// small group, some grids just happen to fit better.
+Grid search_grid(std::span<const float> group, Bounds bounds, int top, DType dtype) {
+  constexpr Lanes kInt4Steps = {15, 14.5F, 15.6F, 16.2F}, kInt8Steps = {255, 253, 251, 249}, kZero = {};
+  Lanes scales = (bounds.most - bounds.least) / (top == 15 ? kInt4Steps : kInt8Steps), narrowed;
+  convert(&scales, DType::kF32, &narrowed, dtype, kLanes);
+  convert(&narrowed, dtype, &scales, DType::kF32, kLanes);
+
+  const Lanes inverses = scales >= std::numeric_limits<float>::min() ? 1 / scales : kZero;
+  const Lanes tops = kZero + static_cast<float>(top);
+  const Lanes zeros = min(max((tops - (bounds.most + bounds.least) * inverses) / 2, kZero), tops) + kRounder - kRounder;
+  Lanes errors = {};
+  for (const float value : group) {
+    const Lanes steps = value * inverses;
+    const Lanes miss = steps - min(max(steps + kRounder - kRounder, -zeros), tops - zeros);
+    errors += miss * miss;
+  }
+  errors *= scales * scales;
+  size_t best = 0;
+  for (size_t lane = 1; lane < kLanes; ++lane) best = errors[lane] < errors[best] ? lane : best;
+  return {scales[best], static_cast<int>(zeros[best])};
+}
+
 Grid choose_grid(std::span<const float> group, const OctavoFormat& format, DType dtype) {
-  const auto [least, most] = find_bounds(group);
-  const float largest = std::max(-least, most);
+  const Bounds bounds = find_bounds(group);
+  const float largest = std::max(-bounds.least, bounds.most);
   if (format.packing == OCTAVO_FP8) return {largest / kLargestE4m3};
   const int top = format.packing == OCTAVO_INT4 ? 15 : 255;
+  if (format.has_zeros != 0) return search_grid(group, bounds, top, dtype);
   const int middle = top / 2 + 1;
-  if (format.has_zeros == 0) return {round_to(dtype, largest / static_cast<float>(middle - 1)), middle};
-  Grid grid = {round_to(dtype, (most - least) / static_cast<float>(top))};
-  grid.zero = std::clamp(static_cast<int>(std::lround(-least * grid.inverse())), 0, top);
-  return grid;
+  return {round_to(dtype, largest / static_cast<float>(middle - 1)), middle};
 }
 
 void write_numbers(const float* run, OctavoPacking packing, const Grid& grid, std::byte* out) {
@@ -57,9 +90,8 @@ void write_numbers(const float* run, OctavoPacking packing, const Grid& grid, st
   if (packing == OCTAVO_FP8) {
     for (size_t i = 0; i < kRun; ++i) numbers[i] = to_e4m3(run[i] * inverse);
   } else {
-    // The last place of 2^23 is worth 1, so the addition rounds.
-    const float shift = 0x1.8p23F + static_cast<float>(grid.zero);
-    const int32_t base = std::bit_cast<int32_t>(0x1.8p23F), top = base + (packing == OCTAVO_INT4 ? 15 : 255);
+    const float shift = kRounder + static_cast<float>(grid.zero);
+    const int32_t base = std::bit_cast<int32_t>(kRounder), top = base + (packing == OCTAVO_INT4 ? 15 : 255);
     for (size_t i = 0; i < kRun; ++i) {
       numbers[i] = static_cast<uint8_t>(std::clamp(std::bit_cast<int32_t>(run[i] * inverse + shift), base, top));
     }
@@ -79,9 +111,10 @@ std::optional<Recipe> find_recipe(std::string_view name, const OctavoDeviceInfo&
   if (device.int8_input_group == 0) {
     return Recipe{name == "int8" ? OctavoFormat{OCTAVO_INT8} : OctavoFormat{OCTAVO_INT4, 128, 1}};
   }
-  // Such a device scales its sums group by group anyway, and runs small models, much of which is the head.
-  constexpr OctavoFormat kInt8 = {OCTAVO_INT8, 64};
-  return Recipe{name == "int8" ? kInt8 : OctavoFormat{OCTAVO_INT4, 64, 1}, kInt8};
+  // Such a device scales its sums group by group anyway, and takes off zeros at no cost. It runs small models, much of
+  // which is the head.
+  constexpr OctavoFormat kInt8 = {OCTAVO_INT8, 32, 1};
+  return Recipe{name == "int8" ? kInt8 : OctavoFormat{OCTAVO_INT4, 32, 1}, kInt8};
 }
 
 void quantize_row(std::span<const float> row, const OctavoFormat& format, DType dtype, std::byte* out) {

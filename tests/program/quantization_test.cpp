@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
+#include <random>
 
 #include "program/column_plan.h"
 #include "program/e4m3.h"
+#include "program/quantizer.h"
 #include "program/weight.h"
 
 namespace octavo {
@@ -53,6 +56,41 @@ TEST(ColumnPlan, SortsShuffledGroupsWithoutPadding) {
   EXPECT_EQ(plan.group, 128);
   ASSERT_EQ(plan.columns(), 576);
   for (int column = 0; column < 576; ++column) ASSERT_EQ(groups[plan.order[column]], column / 128);
+}
+
+// The sum of squared errors of one group with a zero.
+double quantization_error(const std::vector<float>& group, OctavoPacking packing) {
+  const OctavoFormat format = {packing, 0, 1};
+  const OctavoRowLayout layout = octavo_row_layout(format, OCTAVO_F32, static_cast<int>(group.size()));
+  std::vector<uint8_t> row(layout.bytes);
+  quantize_row(group, format, DType::kF32, reinterpret_cast<std::byte*>(row.data()));
+  float scale = 0;
+  std::memcpy(&scale, &row[layout.scales_at], sizeof scale);
+  double error = 0;
+  for (size_t i = 0; i < group.size(); ++i) {
+    const int number = packing == OCTAVO_INT4 ? row[i / 2] >> i % 2 * 4 & 15 : row[i];
+    error += std::pow((number - row[layout.zeros_at]) * double{scale} - group[i], 2);
+  }
+  return error;
+}
+
+TEST(Quantizer, BeatsTheGridThatJustSpansAGroup) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal(0, 0.02F);
+  for (const auto& [packing, steps] : {std::pair{OCTAVO_INT4, 15}, {OCTAVO_INT8, 255}}) {
+    double searched = 0, spanning = 0;
+    for (int trial = 0; trial < 500; ++trial) {
+      std::vector<float> group(32);
+      std::ranges::generate(group, [&] { return normal(random); });
+      searched += quantization_error(group, packing);
+      const double scale = (std::ranges::max(group) - std::ranges::min(group)) / static_cast<double>(steps);
+      for (const float value : group) spanning += std::pow(std::remainder(value, scale), 2);
+    }
+    EXPECT_LT(searched, 0.95 * spanning);
+    for (const float value : {0.0F, 1e-44F, 3.0F, -3.0F}) {
+      EXPECT_LT(quantization_error(std::vector(32, value), packing), 1e-9) << "for a group that is all " << value;
+    }
+  }
 }
 
 TEST(Weight, MadeUpPackedRowsAreCentredAndOfTheUsualSize) {
