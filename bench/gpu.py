@@ -143,13 +143,11 @@ def compare_schemes(setup: Setup, name: str, config: Config, schemes: dict[str, 
 
 def offline_fp8(setup: Setup, scales: str, scheme: Config) -> Iterator[Row]:
     model = write_quantized(setup, LLAMA_8B, scheme)
-    # Each run has as many prompts as the cache or the slots hold at once, or a few less.
-    for input_len, output_len, prompts, peer in (
-        (128, 128, 2048, 28312),
-        (1000, 1000, 512, 15220),
-        (2048, 128, 384, 3450),
-    ):
-        options = {"kv_cache_dtype": "fp8", "max_num_seqs": prompts, "gpu_memory_utilization": 0.95}
+    settings = {"kv_cache_dtype": "fp8", "max_num_batched_tokens": 16384, "gpu_memory_utilization": 0.97}
+    # All of a run's prompts fit in the cache at once.
+    runs = [(2048, 128, 128, 28312), (512, 1000, 1000, 15220), (384, 2048, 128, 3450)]
+    for prompts, input_len, output_len, peer in runs:
+        options = {**settings, "max_num_seqs": prompts}
         result = setup.octavo.bench_engine(
             "throughput", model, num_prompts=prompts, input_len=input_len, output_len=output_len, **options
         )

@@ -15,6 +15,8 @@ constexpr int kSpareSharedBytes = 6 * 1024;
 constexpr int64_t kSmallestForCublas = 1 << 18;
 constexpr int kFewestCublasRows = 8;
 constexpr int kManyRounds = 12;
+// What a further launch costs, about 5 microseconds, in the units of `estimate_time` times slices.
+constexpr int kLaunchTime = 4000;
 
 bool runs_on_hopper(const Gpu& gpu, const Product& product) { return gpu.is_hopper() && suits_hopper(product); }
 
@@ -53,6 +55,42 @@ HopperPlan plan_for_hopper(const Gpu& gpu, const Product& product) {
           .paired = gains_by_pairs(gpu, product, kHopperTiles[tile])};
 }
 
+// The same product for only some of its rows. `first` is a multiple of a tile's.
+Product rows_of(Product product, int first, int count) {
+  const auto skip_rounded = [&](RoundedRows& rows, int width) {
+    if (!rows.exist()) return;
+    rows.numbers += int64_t{first} * rounded_width(width);
+    rows.scales += first;
+  };
+  skip_rounded(product.rounded_in, product.depth);
+  skip_rounded(product.rounded_out, product.out_columns());
+  const int out_bytes = product.epilogue == Epilogue::kF32 ? sizeof(float) : sizeof(uint16_t);
+  product.in = static_cast<const uint16_t*>(product.in) + int64_t{first} * product.depth;
+  product.out = static_cast<std::byte*>(product.out) + int64_t{first} * product.out_columns() * out_bytes;
+  product.rows = count;
+  return product;
+}
+
+// The rows for a first launch. When the last round would leave much of the card idle, its rows go better in a second
+// one, with smaller tiles.
+int count_leading_rows(const Gpu& gpu, const Product& product) {
+  const HopperTile& largest = kHopperTiles[(product.rounded_in.grouped ? kGroupedTileCount : kHopperTiles.size()) - 1];
+  const int full_rounds = count_rounds(gpu, product, largest) - 1;
+  const int rows = full_rounds * gpu.sm_count / ceil_div(product.columns, largest.columns) * largest.rows;
+  if (rows == 0) return product.rows;
+  const auto time = [&](int count) {
+    const Product part = rows_of(product, 0, count);
+    const int64_t slices = product.row_bytes() / kSliceBytes;
+    return slices * estimate_time(gpu, part, kHopperTiles[plan_for_hopper(gpu, part).tile]);
+  };
+  return time(rows) + time(product.rows - rows) + kLaunchTime < time(product.rows) ? rows : product.rows;
+}
+
+void launch_on_hopper(const Queue& queue, const Product& product) {
+  const HopperPlan plan = plan_for_hopper(queue.gpu, product);
+  product.rounded() ? multiply_rounded_on_hopper(queue, product, plan) : multiply_on_hopper(queue, product, plan);
+}
+
 }  // namespace
 
 bool Linears::fuses_gate(const Gpu& gpu, Product product) {
@@ -88,8 +126,9 @@ Linears::Algorithms Linears::find_exact_algorithms(const Queue& queue, Product p
 
 void Linears::multiply(const Queue& queue, const Product& product) const {
   if (runs_on_hopper(queue.gpu, product)) {
-    const HopperPlan plan = plan_for_hopper(queue.gpu, product);
-    product.rounded() ? multiply_rounded_on_hopper(queue, product, plan) : multiply_on_hopper(queue, product, plan);
+    const int leading = count_leading_rows(queue.gpu, product);
+    launch_on_hopper(queue, rows_of(product, 0, leading));
+    if (leading < product.rows) launch_on_hopper(queue, rows_of(product, leading, product.rows - leading));
     return;
   }
   if (const auto shape = algorithms_.find(shape_of(product)); shape != algorithms_.end() && !product.rounded()) {

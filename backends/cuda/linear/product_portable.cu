@@ -80,7 +80,8 @@ __device__ void store_output(const Product& product, int row, int column, Sum to
   auto sum = static_cast<float>(total);
   if constexpr (std::is_integral_v<Sum>) {
     const RoundedRows& in = product.rounded_in;
-    sum = sum * __ldg(product.rounded_weight.scales + column) * (in.scaled_by_row() ? in.scales[row] : in.fixed_scale);
+    const float scale = __ldg(product.rounded_weight.scales + column);
+    sum = in.scaled_by_row() ? sum * scale * in.scales[row] : sum * (scale * in.fixed_scale);
   }
   if (product.bias != nullptr) sum += to_float(static_cast<const T*>(product.bias)[column]);
   const int64_t at = int64_t{row} * product.columns + column;

@@ -58,7 +58,9 @@ void arrange_rounded_rows(cudaStream_t stream, const OctavoWeight& weight, void*
 }
 
 RoundedInputs::Layout RoundedInputs::lay_out(const OctavoProgram& program) {
-  Layout layout = {.rows = round_up(std::max(program.limits.tokens, program.limits.outputs), kReadableRows)};
+  // A product may start at any tile of rows, and read past the last.
+  const int rows = std::max(program.limits.tokens, program.limits.outputs);
+  Layout layout = {.rows = round_up(rows, kReadableRows) + kReadableRows};
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
     if (!rounds_input(weight)) continue;
     layout.number_bytes = std::max(layout.number_bytes, number_bytes(layout.rows, weight.columns));
