@@ -24,21 +24,21 @@ TEST_P(Quantized, SingleElements) {
   Program program = new_program();
   add_linears(program, add_one_hot_table(program, 256), 128);
   add_linears(program, add_one_hot_table(program, 160), 24);
-  expect_matches_reference(program, 2);
+  expect_matches_reference(program, 3);
 }
 
 TEST_P(Quantized, Linears) {
   Program program = new_program();
   for (const auto& [depth, width] : {std::pair{128, 64}, {256, 128}, {1024, 64}})
     add_linears(program, add_uneven_table(program, depth), width);
-  expect_matches_reference(program, 5);
+  expect_matches_reference(program, 7);
 }
 
 TEST_P(Quantized, RaggedShapes) {
   Program program = new_program();
   for (const auto& [depth, width] : {std::pair{32, 8}, {96, 200}, {576, 72}, {2880, 24}})
     add_linears(program, add_uneven_table(program, depth), width);
-  expect_matches_reference(program, 7);
+  expect_matches_reference(program, 13);
 }
 
 TEST_P(Quantized, ExtremeNumbers) {

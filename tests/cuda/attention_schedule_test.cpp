@@ -164,5 +164,41 @@ TEST(AttentionLayout, GivesEachPairOfATileAPlaceOfItsOwn) {
   }
 }
 
+TEST(AttentionLayout, EndsACopyAtItsLastKey) {
+  for (const int width : {64, 128, 256}) {
+    unsigned end = 0;
+    unsigned narrow_end = 0;
+    for (int key = 0; key < kBlockKeys; ++key) {
+      for (int pair = 0; pair < width / 2; ++pair) {
+        end = std::max(end, pair_offset(width, key, pair) + 4);
+        narrow_end = std::max(narrow_end, narrow_pair_offset(width, key, pair) + 2);
+      }
+      EXPECT_EQ(bytes_through(width, false, key), end);
+      EXPECT_EQ(bytes_through(width, true, key), narrow_end);
+    }
+  }
+}
+
+// Kernels widen FP8 chunks without knowing which elements they hold.
+TEST(AttentionLayout, PutsEachFp8PairWhereItWidensIntoItsPlace) {
+  for (const int width : {64, 128, 256}) {
+    std::vector<int> widened(tile_bytes(width, true) / 2, -1);
+    for (int key = 0; key < tile_keys(width); ++key) {
+      for (int chunk = 0; chunk < width / 8; ++chunk) {
+        for (int word = 0; word < 4; ++word) {
+          const unsigned offset = narrow_chunk_offset(width, key, chunk / 2) + 4 * word + 2 * (chunk % 2);
+          ASSERT_EQ(offset / (8 * width), key / 8);
+          widened[offset / 2] = static_cast<int>(chunk_offset(width, key, chunk)) + 4 * word;
+        }
+      }
+    }
+    for (int key = 0; key < tile_keys(width); ++key) {
+      for (int pair = 0; pair < width / 2; ++pair) {
+        ASSERT_EQ(widened[narrow_pair_offset(width, key, pair) / 2], pair_offset(width, key, pair));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace octavo::cuda::attention

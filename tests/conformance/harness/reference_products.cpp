@@ -66,18 +66,12 @@ double truncation_variance(const Estimate& in, const float* row, size_t width) {
 }
 
 // What a packed row may add to the error of a product, whose input has this sum of squares.
-double packing_variance(const Estimate& in, double power, const Weight& weight, const float* row) {
+double packing_variance(const Estimate& in, double power, const Weight& weight, int row) {
   const OctavoFormat& format = weight.format;
-  double variance = 0;
-  if (format.input == OCTAVO_FP8) variance += truncation_variance(in, row, group_width(format.group, in.size()));
-  if (format.packing == OCTAVO_INT4 || format.packing == OCTAVO_INT8) {
-    // Numbers and zeros may be multiplied apart, and then cancel.
-    float peak = 0;
-#pragma omp simd reduction(max : peak)
-    for (size_t k = 0; k < in.size(); ++k) peak = std::max(peak, std::abs(row[k]));
-    variance += summation_variance(in.size(), square(peak) * power);
-  }
-  return variance;
+  if (format.input == OCTAVO_FP8) return truncation_variance(in, weight.row(row), group_width(format.group, in.size()));
+  if (format.packing != OCTAVO_INT4 && format.packing != OCTAVO_INT8) return 0;
+  // Numbers and zeros may be multiplied apart, and then cancel.
+  return summation_variance(in.size(), square(weight.peak(row)) * power);
 }
 
 }  // namespace
@@ -112,7 +106,7 @@ Estimate linear(Estimate in, const Weight& weight, const float* bias, int part, 
   for (int n = 0; n < std::ssize(products); ++n) {
     const float* row = weight.row(part * rows + n);
     double sum = 0;
-    double variance = square(absolute) * power + packing_variance(in, power, weight, row);
+    double variance = square(absolute) * power + packing_variance(in, power, weight, part * rows + n);
 #pragma omp simd reduction(+ : sum, variance)
     for (size_t k = 0; k < depth; ++k) {
       sum += row[k] * in.value[k];

@@ -73,6 +73,7 @@ Weight pack(int rows, int columns, OctavoDType dtype, const OctavoFormat& format
   const int width = format.packing == OCTAVO_MXFP4 ? 32 : format.group == 0 ? columns : format.group;
   weight.data.reserve(weight.period);
   weight.packed.resize(distinct * row_bytes);
+  weight.peaks.resize(distinct);
   for (int row = 0; row < distinct; ++row) {
     uint8_t* bytes = &weight.packed[row * row_bytes];
     for (int first = 0; first < columns; first += width) {
@@ -85,6 +86,7 @@ Weight pack(int rows, int columns, OctavoDType dtype, const OctavoFormat& format
           bytes[column] = code;
         }
         weight.data.push_back(decode(format.packing, code, group.zero) * group.scale);
+        weight.peaks[row] = std::max(weight.peaks[row], std::abs(weight.data.back()));
       }
     }
   }
@@ -137,8 +139,9 @@ Weight random_stack(int rows, int columns, OctavoDType dtype, const OctavoFormat
     return weight;
   }
   const auto any_code = [&] { return static_cast<int>(random.bits() & (code_count(packing) - 1)); };
+  const float usual = usual_scale(packing, columns);
   const auto group_of = [&](int) -> Group {
-    const float scale = usual_scale(packing, columns) * std::exp2(0.8F * random.centred() - 0.5F);
+    const float scale = usual * std::exp2(0.8F * random.centred() - 0.5F);
     const int draw = random.between(0, 63);
     if (packing == OCTAVO_MXFP4) return {draw == 0 ? 0x1p-127F : scale, 0};
     return {draw == 0 ? 0 : draw < 16 ? -scale : scale, any_code()};

@@ -14,9 +14,11 @@ struct Weight {
   size_t period = SIZE_MAX;  // After so many elements the matrix repeats itself. If packed, that is whole rows.
   OctavoFormat format{};
   std::vector<uint8_t> packed;
+  std::vector<float> peaks;  // The largest magnitude in each packed row.
 
   size_t start_of(int row) const { return static_cast<size_t>(row) * columns % period; }
   const float* row(int index) const { return data.data() + start_of(index); }
+  float peak(int index) const { return peaks[start_of(index) / columns]; }
   bool is_packed() const { return format.packing != OCTAVO_PLAIN; }
   OctavoWeight view() const {
     return {"weight", format.packing == OCTAVO_FP8 ? OCTAVO_F32 : dtype, rows, columns, format};
