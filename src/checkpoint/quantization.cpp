@@ -157,6 +157,8 @@ void Quantization::read_gptq(const Config& config) {
   const char* format_key = config.has("format") ? "format" : "checkpoint_format";
   const std::string format = word(config, format_key, "gptq");
   if (format != "gptq" && format != "gptq_v2") config.refuse(format_key, "the supported ones are gptq and gptq_v2");
+  // Readers differ in which of the two they believe.
+  if (word(config, "checkpoint_format", format) != format) config.refuse("checkpoint_format", "format contradicts it");
   if (word(config, "pack_dtype", "int32") != "int32") config.refuse("pack_dtype", "only int32 is supported");
   if (config.get("is_marlin_format", false)) config.refuse("is_marlin_format", "Marlin's layout is not supported");
   const Scheme usual =

@@ -38,8 +38,10 @@ class Reader {
         .plan = plan("g_idx", kept),
     };
     const Coding coding = is_awq ? Coding::kAwq : scheme_.layout == Layout::kGptq ? Coding::kLessOne : Coding::kPlain;
-    keep_zeros({take("qzeros", "I32", {groups_, words(rows_)}), coding, scheme_.bits, 4, 4 * words(rows_)}, rows_,
-               matrix);
+    const StoredZeros zeros = {take("qzeros", "I32", {groups_, words(rows_)}), coding, scheme_.bits, 4,
+                               4 * words(rows_)};
+    if (scheme_.symmetric) check_convention(zeros);
+    keep_zeros(zeros, rows_, matrix);
     // Some tools give every module a bias.
     source_.allow_zeros(prefix_ + "bias");
     return matrix;
@@ -88,6 +90,17 @@ class Reader {
       is_in_order &= group == (groups_ == 1 ? 0 : column++ / scheme_.group);
     }
     return is_in_order ? plan_columns(kept, scheme_.group) : plan_columns(kept, groups);
+  }
+
+  // Some kernels ignore a symmetric module's zeros, so a wrong label may go unnoticed there. Read by that label, every
+  // weight would be off by one step.
+  void check_convention(StoredZeros zeros) const {
+    const bool is_labelled_v1 = zeros.coding == Coding::kLessOne;
+    zeros.coding = is_labelled_v1 ? Coding::kPlain : Coding::kLessOne;
+    if (zeros.are_centred(rows_, groups_)) {
+      throw LoadError("{}qzeros contradicts config.json, whose checkpoint_format would have to be {}", prefix_,
+                      is_labelled_v1 ? "gptq_v2" : "gptq");
+    }
   }
 
   // The stored zeros count, whatever the config says of symmetry.

@@ -104,8 +104,8 @@ def replace(part, make, new_part=None):
 
 
 def test_the_comparison_notices_the_other_convention_of_zeros(folders_of, copy_of):
-    edit_quantization(folder := copy_of("gptq-8-bits"), checkpoint_format="gptq_v2")
-    assert errors(cpu_scores(folder), reference(folders_of("gptq-8-bits")[1], "float32")).max() > 1000 * TOLERANCE
+    edit_quantization(folder := copy_of("gptq-zeros"), checkpoint_format="gptq_v2")
+    assert errors(cpu_scores(folder), reference(folders_of("gptq-zeros")[1], "float32")).max() > 1000 * TOLERANCE
 
 
 SPELLINGS = {
@@ -277,6 +277,8 @@ def test_plan_and_made_up_weights_follow_the_config(folders_of, device, name):
 def test_weights_stay_packed(tmp_path, device, scheme, bits):
     """`bits` is what a weight takes with its scale and zero. A back end may widen those two."""
     require(device)
+    if device == "cpu" and scheme in ("int8", "int4"):
+        bits = int(scheme[-1]) + (16 + 8) / 32
     config = {"model_type": "llama", "vocab_size": 64, "hidden_size": 2048, "intermediate_size": 4096}
     config |= {"num_hidden_layers": 2, "num_attention_heads": 16}
     flags = ["--quantization", scheme] if isinstance(scheme, str) else []

@@ -1,13 +1,15 @@
 """A layout that is not supported, or that contradicts its config, is refused by name."""
 
 import functools
+import re
 import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from devices import serve_ids
-from quantized import compressed_group
+from quantized import compressed_group, save_tensors
 from quantized_cases import CASES, Case, compressed, gptq
 from test_quantization import beside, edit_quantization, replace
 from tiny_models import edit_config, edit_tensors
@@ -41,6 +43,7 @@ REFUSALS = [
     ("gptq", {"group_size": -2}, "group_size"),
     ("gptq", {"checkpoint_format": "marlin"}, "marlin"),
     ("gptq", {"format": "bitblas"}, "bitblas"),
+    ("gptq-zeros", {"format": "gptq_v2"}, "format contradicts"),
     ("gptq", {"is_marlin_format": True}, "is_marlin_format"),
     ("gptq", {"pack_dtype": "int16"}, "pack_dtype"),
     ("gptq", {"rotation": "hadamard"}, "rotation"),
@@ -68,6 +71,8 @@ REFUSALS = [
     ("fp8-blocks", {"weight_scale_semantics": "inverse"}, "weight_scale_semantics"),
     # The config is possible, but is not that of the tensors.
     ("gptq", {"bits": 8}, "qweight"),
+    ("gptq", {"checkpoint_format": "gptq_v2"}, "would have to be gptq"),
+    ("gptq", replace(f"{DOWN}.qzeros", lambda words: words + 0x11111111), "would have to be gptq_v2"),
     ("gptq", {"group_size": 64}, "scales"),
     ("gptq", {"quant_method": "awq", "checkpoint_format": None}, "qweight"),
     ("awq", {"quant_method": "gptq"}, "qweight"),
@@ -111,6 +116,18 @@ def test_refusal(folders_of, tmp_path, name, change, cause):
 def test_quantized_tensors_without_a_config(folders_of, tmp_path, name):
     edit_config(folder := shutil.copytree(folders_of(name)[0], tmp_path / "model"), quantization_config=None)
     assert "quantization_config" in refusal(folder)
+
+
+def test_experts_that_are_quantized_as_one_tensor(folders_of, tmp_path):
+    folder = shutil.copytree(folders_of("fp8-blocks-experts")[0], tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    experts = "model.layers.0.mlp.experts"
+    for part, fused in [("weight", "gate_up_proj"), ("weight_scale_inv", "gate_up_proj_scale_inv")]:
+        names = [name for name in tensors if re.fullmatch(rf"{experts}\.\d+\.(gate|up)_proj\.{part}", name)]
+        halves = torch.stack([tensors.pop(name) for name in names])
+        tensors[f"{experts}.{fused}"] = halves.reshape(len(names) // 2, -1, halves.shape[-1])
+    save_tensors(tensors, folder)
+    assert f"{experts}.gate_up_proj has the type F8_E4M3" in refusal(folder)
 
 
 @pytest.mark.parametrize(
