@@ -374,7 +374,7 @@ bool Builder::is_tied(const Vocabulary& vocabulary) const {
 
 Matrix Builder::take_projection(const Projection& projection, int columns, bool transposed) {
   const int width = checked_width(projection.module, projection.width);
-  const Stripes stripes = projection.stripes.value_or(Stripes{width});
+  const Stripes stripes = source_.is_made_up() ? Stripes{width} : projection.stripes.value_or(Stripes{width});
   Matrix matrix =
       matrices_.take({projection.module, width * stripes.count, columns, MatrixSpec::Role::kLinear, transposed});
   const WeightPart all = matrix.part();

@@ -23,7 +23,9 @@ constexpr const char* kLlama8B = R"("model_type": "llama", "intermediate_size": 
 Program build(const std::string& fields, std::optional<int> max_model_len = std::nullopt,
               bool disable_sliding_window = false) {
   const Config config = Config::parse("{" + fields + "}", "config.json");
-  Builder builder(nullptr, {DType::kBF16, DType::kBF16, max_model_len, disable_sliding_window});
+  BuildOptions options = {DType::kBF16, DType::kBF16, max_model_len, disable_sliding_window};
+  options.quantization.stored = Quantization(config);
+  Builder builder(nullptr, options);
   find_family(config)(config, builder);
   return std::move(builder).finish();
 }
@@ -240,7 +242,7 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"("model_type": "mamba")", "model_type is \"mamba\""},
       {R"("model_type": "llama", "architectures": ["LlamaForSequenceClassification"])", "SequenceClassification"},
-      {R"("model_type": "llama", "quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("model_type": "llama", "quantization_config": {"quant_method": "hqq"})", "hqq"},
       {R"("model_type": "llama", "rope_scaling": {"rope_type": "spiral"})", "rope_scaling.rope_type is \"spiral\""},
       {R"("model_type": "llama", "rope_scaling": {"type": "linear", "factor": 0})", "factor is 0"},
       {R"("model_type": "llama", "hidden_act": "mish")", "mish"},
@@ -263,7 +265,7 @@ TEST(Families, RefuseByNameWhatTheyCannotRun) {
       {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "only causal"},
       {R"("model_type": "gemma3_text", "rope_parameters": {"rope_type": "linear"})", "one for full_attention"},
       {R"("model_type": "gemma3", "text_config": {"sliding_window_pattern": 0})", "text_config.sliding_window_pattern"},
-      {R"("model_type": "gemma3", "text_config": {"quantization_config": {"quant_method": "awq"}})", "awq"},
+      {R"("model_type": "gemma3", "text_config": {"quantization_config": {"quant_method": "hqq"}})", "hqq"},
       {R"("model_type": "mixtral", "num_experts_per_tok": 9)", "only 8 experts"},
       {R"("model_type": "mixtral", "hidden_act": "gelu")", "only silu"},
       {R"("model_type": "mixtral", "num_local_experts": 2000000000)", "impossible width"},
