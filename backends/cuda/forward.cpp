@@ -1,8 +1,11 @@
 #include "cuda/forward.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
+
+#include "cuda/packed/packed.h"
 
 namespace octavo::cuda {
 namespace {
@@ -194,9 +197,9 @@ RoundedRows Forward::round_input(Walk& walk, const OctavoLinear& op) {
   return rounded;
 }
 
-void Forward::fuse_gate(const Gpu& gpu, Walk& walk, const OctavoLinear& op, Product& product) const {
+void Forward::fuse_gate(Walk& walk, const OctavoLinear& op, Product& product) const {
   const OctavoOp* reader = walk.sole_reader(op.out);
-  if (reader == nullptr || reader->kind != OCTAVO_OP_ACTIVATION || !Linears::fuses_gate(gpu, product)) return;
+  if (reader == nullptr || reader->kind != OCTAVO_OP_ACTIVATION) return;
   const OctavoActivation& gate = reader->activation;
   if (!gate.gated || (gate.kind != OCTAVO_SILU && gate.kind != OCTAVO_GELU_TANH)) return;
   walk.advance();
@@ -228,13 +231,14 @@ void Forward::add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op) {
     product.rounded_in = round_input(walk, op);
     product.rounded_weight = rounded_weight(weight, product.weight);
   }
-  fuse_gate(gpu, walk, op, product);
-  products_.push_back(product);
+  const std::optional packed = is_packed(weight) ? std::optional(PackedWeight::of(weight)) : std::nullopt;
+  if (packed ? packed->fuses_gate() : Linears::fuses_gate(gpu, product)) fuse_gate(walk, op, product);
+  if (!packed) products_.push_back(product);
   stages_.push_back(
-      {op.out, [this, product, cap = op.softcap](const Queue& queue, const Rows& out, const AttentionStep&) {
+      {op.out, [this, product, packed, cap = op.softcap](const Queue& queue, const Rows& out, const AttentionStep&) {
          Product sized = product;
          sized.rows = out.count;
-         linears_.multiply(queue, sized);
+         packed ? multiply_packed(queue, sized, *packed) : linears_.multiply(queue, sized);
          if (cap > 0) apply_softcap(queue, out, cap);
        }});
 }

@@ -55,8 +55,8 @@ class Forward {
 
   // Has the linear's input rounded, unless the op before has seen to that, and says where.
   RoundedRows round_input(Walk& walk, const OctavoLinear& op);
-  // Makes a gate that follows the product its epilogue, if it can.
-  void fuse_gate(const Gpu& gpu, Walk& walk, const OctavoLinear& op, Product& product) const;
+  // Makes a gate that follows the product its epilogue, if there is one.
+  void fuse_gate(Walk& walk, const OctavoLinear& op, Product& product) const;
 
   const Weights& weights_;
   const Slots& slots_;

@@ -39,9 +39,9 @@ void require_experts(const OctavoProgram& program, const OctavoExperts& op) {
   require_at_most(op.chosen, kMaxChosenExperts, "a count of chosen experts");
   require_at_most(op.shared, kMaxSharedExperts, "a count of shared experts");
   for (const int32_t matrix : {op.up, op.down}) {
-    require_known(program.weights[matrix].format.packing, OCTAVO_MXFP4, "packing");
+    if (program.weights[matrix].format.input != OCTAVO_PLAIN) refuse("rounding the inputs of experts");
     const int width = program.weights[matrix].columns;
-    if (width % kScaleColumns != 0)
+    if (width % kBlockColumns != 0)
       refuse("experts of width " + std::to_string(width) + ": it must be a multiple of 32");
   }
 }
@@ -62,7 +62,10 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
     if (width % 8 != 0) refuse(what + " of width " + std::to_string(width) + ": it must be a multiple of 8");
   };
   switch (op.kind) {
-    case OCTAVO_OP_EMBED: require_octets(op.embed.out, "an embedding"); break;
+    case OCTAVO_OP_EMBED:
+      require_octets(op.embed.out, "an embedding");
+      if (program.weights[op.embed.table].format.packing != OCTAVO_PLAIN) refuse("a packed embedding");
+      break;
     case OCTAVO_OP_ADD_POSITIONS: require_octets(op.add_positions.out, "a position table"); break;
     case OCTAVO_OP_NORM:
       require_known(op.norm.kind, OCTAVO_NORM_LAYER, "norm");
@@ -71,6 +74,7 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       break;
     case OCTAVO_OP_LINEAR:
       require_octets(op.linear.in, "a linear's input");
+      if (program.weights[op.linear.weight].format.packing == OCTAVO_MXFP4) refuse("MXFP4 outside experts");
       if (op.linear.softcap > 0 && op.linear.out != program.logits) refuse("a softcap on a linear but the logits'");
       break;
     case OCTAVO_OP_GATE: require_octets(op.gate.out, "a gate"); break;
@@ -82,7 +86,10 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       require_octets(op.delta_rule.in, "a delta rule's input");
       require_delta_rule(program, op.delta_rule);
       break;
-    case OCTAVO_OP_EXPERTS: require_experts(program, op.experts); break;
+    case OCTAVO_OP_EXPERTS:
+      require_octets(op.experts.in, "experts' input");
+      require_experts(program, op.experts);
+      break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
     case OCTAVO_OP_GATHER:
     case OCTAVO_OP_ROPE_STORE:
@@ -97,6 +104,7 @@ void require_supported(const Gpu& gpu, const OctavoProgram& program) {
   if (program.dtype != OCTAVO_BF16 && program.dtype != OCTAVO_F16) refuse("float32: use bfloat16 or float16");
   require_at_most(program.values[program.logits].width, kMaxVocabulary, "a vocabulary");
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
+    require_known(weight.format.packing, OCTAVO_FP8, "packing");
     if (weight.format.input != OCTAVO_PLAIN) require_rounding(gpu, weight);
   }
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) require_op(program, *op);

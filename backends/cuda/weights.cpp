@@ -8,8 +8,8 @@
 #include <span>
 
 #include "common/weight_bytes.h"
-#include "cuda/experts/stack.h"
 #include "cuda/linear/rounded_operands.h"
+#include "cuda/packed/packed.h"
 
 namespace octavo::cuda {
 namespace {
@@ -22,13 +22,16 @@ constexpr int kMaxThreads = 16;
 
 using backend::row_bytes;
 
-// For each weight, its shape if it holds experts' matrices.
+// For each weight, its shape if it lies in panels.
 std::vector<std::optional<Stack>> find_stacks(const OctavoProgram& program) {
   std::vector<std::optional<Stack>> stacks(program.weight_count);
+  for (int32_t index = 0; index < program.weight_count; ++index) {
+    if (is_packed(program.weights[index])) stacks[index] = Stack::of_linear(program.weights[index]);
+  }
   for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
     if (op->kind != OCTAVO_OP_EXPERTS) continue;
-    stacks[op->experts.up] = Stack::of(program.weights[op->experts.up], op->experts, true);
-    stacks[op->experts.down] = Stack::of(program.weights[op->experts.down], op->experts, false);
+    stacks[op->experts.up] = Stack::of_experts(program.weights[op->experts.up], op->experts, true);
+    stacks[op->experts.down] = Stack::of_experts(program.weights[op->experts.down], op->experts, false);
   }
   return stacks;
 }
@@ -68,8 +71,12 @@ void upload_pieces(const OctavoProgram& program, std::span<const Piece> pieces, 
     std::byte* target = piece.stack || rounds_input(weight) ? landing : piece.target;
     check(cudaMemcpyAsync(target, buffer, piece.bytes, cudaMemcpyHostToDevice, stream.get()), "upload a weight");
     check(cudaEventRecord(copied[turn].get(), stream.get()), "upload a weight");
-    if (piece.stack) arrange_rows(stream.get(), *piece.stack, piece.target, landing, piece.first_row, piece.row_count);
-    if (rounds_input(weight)) {
+    if (piece.stack) {
+      const SourceRows rows = {reinterpret_cast<const uint8_t*>(landing), weight.format,
+                               octavo_row_layout(weight.format, weight.dtype, weight.columns), piece.first_row,
+                               piece.row_count};
+      arrange_rows(stream.get(), program.dtype, *piece.stack, piece.target, rows);
+    } else if (rounds_input(weight)) {
       arrange_rounded_rows(stream.get(), weight, piece.target, landing, piece.first_row, piece.row_count);
     }
   }

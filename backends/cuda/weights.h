@@ -8,8 +8,8 @@
 
 namespace octavo::cuda {
 
-// A program's weights on the device, each at a multiple of 1,024. Experts' matrices lie as experts/stack.h says,
-// those that round their inputs as linear/rounded_operands.h says, and the others row-major as they came.
+// A program's weights on the device, each at a multiple of 1,024. Those that round their inputs lie as
+// linear/rounded_operands.h says, other packed ones and experts' as panels/stack.h says, and the rest as they came.
 class Weights {
  public:
   // Only takes the memory.

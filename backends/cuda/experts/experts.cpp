@@ -54,12 +54,13 @@ Experts::Parts Experts::lay_out(const OctavoProgram& program) {
     need(parts.shares, sizeof(float) * visits);
     need(parts.visits, sizeof(int32_t) * experts * rows);
     need(parts.tiles, sizeof(Group) * (experts + visits / kNarrowTileRows));
+    if (op.order != OCTAVO_NONE) need(parts.reordered, sizeof(uint16_t) * visits * program.weights[op.up].columns);
     need(parts.hidden, sizeof(uint16_t) * visits * program.weights[op.down].columns);
     need(parts.results, sizeof(uint16_t) * visits * program.values[op.out].width);
   }
   // Sizes become offsets.
-  for (size_t* part :
-       {&parts.totals, &parts.scores, &parts.shares, &parts.visits, &parts.tiles, &parts.hidden, &parts.results}) {
+  for (size_t* part : {&parts.totals, &parts.scores, &parts.shares, &parts.visits, &parts.tiles, &parts.reordered,
+                       &parts.hidden, &parts.results}) {
     parts.end += std::exchange(*part, parts.end);
   }
   return parts;
@@ -74,6 +75,7 @@ Experts::Experts(const OctavoProgram& program, const BatchRow* batch_rows)
 
 ExpertsCall Experts::resolve(const OctavoProgram& program, const OctavoExperts& op, const Weights& weights,
                              const void* in, void* out) const {
+  const bool is_ordered = op.order != OCTAVO_NONE;
   return {.op = op,
           .router = {.dtype = program.dtype,
                      .epilogue = Epilogue::kF32,
@@ -84,16 +86,22 @@ ExpertsCall Experts::resolve(const OctavoProgram& program, const OctavoExperts& 
                      .weight = weights[op.router],
                      .bias = weights[op.router_bias],
                      .out = part<void>(parts_.scores)},
+          .reordering = {.orders = static_cast<const float*>(weights[op.order]),
+                         .in = in,
+                         .out = part<void>(parts_.reordered),
+                         .ways = op.chosen + op.shared,
+                         .in_width = program.values[op.in].width,
+                         .out_width = program.weights[op.up].columns},
           .up = {.dtype = program.dtype,
-                 .stack = Stack::of(program.weights[op.up], op, true),
-                 .ways = op.chosen + op.shared,
+                 .stack = Stack::of_experts(program.weights[op.up], op, true),
+                 .ways = is_ordered ? 1 : op.chosen + op.shared,
                  .limit = op.limit,
-                 .in = in,
+                 .in = is_ordered ? part<void>(parts_.reordered) : in,
                  .weight = static_cast<const uint8_t*>(weights[op.up]),
                  .bias = weights[op.up_bias],
                  .out = part<void>(parts_.hidden)},
           .down = {.dtype = program.dtype,
-                   .stack = Stack::of(program.weights[op.down], op, false),
+                   .stack = Stack::of_experts(program.weights[op.down], op, false),
                    .ways = 1,
                    .in = part<void>(parts_.hidden),
                    .weight = static_cast<const uint8_t*>(weights[op.down]),
@@ -125,6 +133,7 @@ void Experts::mix(const Queue& queue, const Linears& linears, const ExpertsCall&
                                       .most_tiles = most_tiles(op, rows, tile_rows),
                                       .tile_rows = tile_rows}};
   route(queue, routing);
+  if (call.reordering.orders != nullptr) reorder(queue, routing.groups, call.reordering);
   for (GroupedProduct product : {call.up, call.down}) {
     product.groups = routing.groups;
     multiply_groups(queue, product);

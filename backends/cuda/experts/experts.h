@@ -11,7 +11,8 @@ namespace octavo::cuda {
 // An op with its addresses resolved.
 struct ExpertsCall {
   OctavoExperts op;
-  Product router;           // At the most rows.
+  Product router;  // At the most rows.
+  Reordering reordering;
   GroupedProduct up, down;  // Without their groups.
   void* out;
 };
@@ -32,7 +33,7 @@ class Experts {
  private:
   // Offsets in the workspace, each with room for the largest op's needs.
   struct Parts {
-    size_t totals, scores, shares, visits, tiles, hidden, results, end;
+    size_t totals, scores, shares, visits, tiles, reordered, hidden, results, end;
   };
 
   static Parts lay_out(const OctavoProgram& program);

@@ -1,19 +1,26 @@
-// What the grouped products share. The weight is the tensor cores' left operand and the visits are the right one, which
-// comes in octets: so a group of a few visits wastes little.
+// What the grouped products share.
 
 #pragma once
 
-#include "cuda/experts/formats.cuh"
 #include "cuda/experts/kernels.h"
+#include "cuda/panels/formats.cuh"
+#include "cuda/panels/multiply.cuh"
 #include "cuda/rowwise/activation.cuh"
 
 namespace octavo::cuda {
 
-// A slice of the input has a row of this size for each visit, in the swizzle that wgmma calls 128-byte.
-inline constexpr int kInputRowBytes = 2 * kSliceDepth;
+template <typename Format>
+inline constexpr int kMostChunkBytes = kPanelStrips * Format::kMostStripBytes;
 
-__device__ inline uint32_t input_place(unsigned row, int octet) {
-  return row * kInputRowBytes + (octet ^ row % 8) * 16;
+template <typename Format>
+__device__ int chunk_bytes(const GroupedProduct& product) {
+  return kPanelStrips * Format::strip_bytes(product.stack.chunk);
+}
+
+// Where a warp's strip lies in a chunk.
+template <typename Format>
+__device__ int strip_at(const GroupedProduct& product, int warp) {
+  return warp % kPanelStrips * Format::strip_bytes(product.stack.chunk);
 }
 
 // One tile of visits by a few neighbouring panels.
@@ -46,13 +53,6 @@ __device__ Task find_task(const GroupedProduct& product, int index) {
           .first_panel = static_cast<int>(within / group.tile_count * Panels),
           .rows = min(groups.tile_rows, group.size - first_row),
           .visits = groups.visits + int64_t{group.expert} * groups.capacity + first_row};
-}
-
-// Calls `work(T(), Format())`.
-template <typename Work>
-void with_types(const GroupedProduct& product, const Work& work) {
-  with_element(product.dtype,
-               [&](auto element) { with_format(product.stack.packing, [&](auto format) { work(element, format); }); });
 }
 
 // The part that each of `Threads` threads has in copying up to `Rows` rows of the input to shared memory.
@@ -96,35 +96,12 @@ class Gather {
   int depth_;
 };
 
-// A warp's mma.sync products for one slice: its strip of each panel by the first `Octets` octets of the input's rows.
-template <typename T, typename Format, int Octets, int Panels, int Sums>
-__device__ void multiply_slice(const uint8_t* panels, uint32_t input, int tile_rows, float (&sums)[Panels][Sums]) {
-  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  Operands weights[Panels];
-#pragma unroll
-  for (int i = 0; i < Panels; ++i) weights[i] = Format::template load<T>(panels + i * Format::kSliceBytes, warp, lane);
-#pragma unroll
-  for (int step = 0; step < kSliceSteps; step += 2) {
-#pragma unroll
-    for (int j = 0; j < Octets; ++j) {
-      uint32_t in[4];
-      load_matrices(in, input + input_place(min(8 * j + lane % 8, tile_rows - 1), 2 * step + lane / 8));
-#pragma unroll
-      for (int i = 0; i < Panels; ++i) {
-        auto& sum = reinterpret_cast<float (&)[4]>(sums[i][4 * j]);
-        mma<T>(sum, weights[i].steps[step], in[0], in[1]);
-        mma<T>(sum, weights[i].steps[step + 1], in[2], in[3]);
-      }
-    }
-  }
-}
-
 // Turns a warp's sums into outputs: for `Rows` rows of a task, and one strip in each of `Panels` neighbouring panels.
 // It is made before the sums, so that its loads are done by then.
 template <typename T, typename Format, int Rows, int Panels>
 class Outlet {
  public:
-  // [i][4 j + 2 h + n] is for panel i, line lane / 4 of half h, and the task's row 8 j + 2 (lane % 4) + n.
+  // As `multiply_chunk` leaves them.
   using Sums = float[Panels][Rows / 2];
 
   __device__ Outlet(const GroupedProduct& product, const Task& task, int first_panel)
@@ -141,25 +118,24 @@ class Outlet {
   }
 
   __device__ void store(const GroupedProduct& product, const Sums& sums) const {
-    const auto out = [&](int j) {
-      return static_cast<T*>(product.out) + int64_t{visits_[j]} * product.stack.out_width();
-    };
+    const auto out = [&](int j) { return static_cast<T*>(product.out) + int64_t{visits_[j]} * product.out_width(); };
     for_each_strip(product, [&](int i, int strip) {
       const int place = 4 * strip + threadIdx.x % 4;
       const auto value = [&](int j, int half, int n) {
         return fmaf(sums[i][4 * j + 2 * half + n], Format::template kUnit<T>, to_float(biases_[i][half]));
       };
-      if (product.stack.gated) {
+      if (product.gated()) {
 #pragma unroll
         for (int j = 0; j < Rows / 8; ++j) {
-          const uint32_t word = transpose(gate(value(j, 0, 0), value(j, 1, 0), product.limit),
-                                          gate(value(j, 0, 1), value(j, 1, 1), product.limit));
+          const uint32_t word = transpose_octet<T>(gate(value(j, 0, 0), value(j, 1, 0), product.limit),
+                                                   gate(value(j, 0, 1), value(j, 1, 1), product.limit));
           if (visits_[j] >= 0) reinterpret_cast<uint32_t*>(out(j))[place] = word;
         }
       } else {
 #pragma unroll
         for (int j = 0; j < Rows / 8; ++j) {
-          const uint2 words = {transpose(value(j, 0, 0), value(j, 0, 1)), transpose(value(j, 1, 0), value(j, 1, 1))};
+          const uint2 words = {transpose_octet<T>(value(j, 0, 0), value(j, 0, 1)),
+                               transpose_octet<T>(value(j, 1, 0), value(j, 1, 1))};
           if (visits_[j] >= 0) reinterpret_cast<uint2*>(out(j))[place] = words;
         }
       }
@@ -182,13 +158,6 @@ class Outlet {
     g = clamps ? fminf(g, limit) : g;
     u = clamps ? fminf(fmaxf(u, -limit), limit) + 1.0F : u;
     return times_sigmoid(g, (clamps ? kClampedSlope : 1.0F) * g) * u;
-  }
-
-  // Rounds one line's values for two rows, and gives one row's for two lines.
-  __device__ static uint32_t transpose(float first, float second) {
-    uint32_t word;
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(word) : "r"(pack<T>(first, second)));
-    return word;
   }
 
   int first_strip_;

@@ -1,4 +1,5 @@
-// The kernels of a mixture of experts, in the order of their launches: `route`, two grouped products, and `combine`.
+// The kernels of a mixture of experts, in the order of their launches: `route`, perhaps `reorder`, two grouped
+// products, and `combine`.
 //
 // A row goes `ways` ways: to its chosen experts, best first, and then to the shared ones. Visit row * ways + way has a
 // row of its own in each product's output. Which tile computes a visit, and where in it, is left to integer atomics,
@@ -9,7 +10,7 @@
 #include <octavo/backend.h>
 
 #include "cuda/batch.h"
-#include "cuda/experts/stack.h"
+#include "cuda/panels/stack.h"
 #include "cuda/support/queue.h"
 
 namespace octavo::cuda {
@@ -51,6 +52,18 @@ struct Routing {
 
 void route(const Queue& queue, const Routing& routing);
 
+// out[visit] = in[visit / ways], with its columns in its expert's order.
+struct Reordering {
+  const float* orders;  // Null if there is nothing to do.
+  const void* in;
+  void* out;
+  int ways;
+  int in_width;
+  int out_width;
+};
+
+void reorder(const Queue& queue, const Groups& groups, const Reordering& reordering);
+
 // out[visit] = in[visit / ways] * transpose(its expert's matrix) + its expert's bias, through the gate if there is one.
 struct GroupedProduct {
   OctavoDType dtype;
@@ -63,6 +76,8 @@ struct GroupedProduct {
   const void* bias;  // May be null.
   void* out;
 
+  constexpr bool gated() const { return stack.halved; }
+  constexpr int out_width() const { return gated() ? stack.rows / 2 : stack.rows; }
   constexpr const uint8_t* panel(int expert, int index) const { return weight + stack.panel_offset(expert, index); }
 };
 
@@ -71,7 +86,7 @@ inline constexpr int kNarrowTileRows = 16;
 inline constexpr int kPortableTileRows = 64;
 inline constexpr int kHopperTileRows = 128;
 
-// The two products must directly follow `route`, the gated one first.
+// The two products must come one directly after the other, the gated one first.
 void multiply_groups_portably(const Queue& queue, const GroupedProduct& product);
 void multiply_narrow_groups_on_hopper(const Queue& queue, const GroupedProduct& product);
 void multiply_wide_groups_on_hopper(const Queue& queue, const GroupedProduct& product);

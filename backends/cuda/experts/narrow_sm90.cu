@@ -20,25 +20,28 @@ constexpr int kMaxStages = kFirstStageAt / Ring::kBarrierBytes;
 constexpr int kRingBytes = 44 * 1024;
 // With this much of its panel left to ask for, a gated block admits the other product, whose loads then follow on.
 constexpr int kAdmittingBytes = 56 * 1024;
+constexpr int kMostStageWeightBytes = 11 * 1024;
 
-// A stage holds its slices of the panel, and then those of the input.
+// A stage holds its chunks of the panel, and then those of the input.
 template <typename Format>
 struct Stage {
-  static constexpr int kSlices = std::is_same_v<Format, Plain> ? 1 : 5;
-  static constexpr int kWeightBytes = kSlices * Format::kSliceBytes;
+  static constexpr int kChunks = kMostStageWeightBytes / kMostChunkBytes<Format>;
+  static constexpr int kWeightBytes = kChunks * kMostChunkBytes<Format>;
 
-  static constexpr int bytes(int tile_rows) { return kWeightBytes + kSlices * tile_rows * kInputRowBytes; }
-  static constexpr int input_at(int slice, int tile_rows) { return kWeightBytes + slice * tile_rows * kInputRowBytes; }
+  static constexpr int input_at(int chunk, int tile_rows) {
+    return kWeightBytes + chunk * Format::kSlices * tile_rows * kInputRowBytes;
+  }
+  static constexpr int bytes(int tile_rows) { return input_at(kChunks, tile_rows); }
 };
 
-// Calls `visit(first slice, slices)` at each stage in turn.
+// Calls `visit(first chunk, chunks)` at each stage in turn.
 template <typename Format, typename Visit>
 __device__ void for_each_stage(const GroupedProduct& product, Ring& ring, const Visit& visit) {
-  constexpr int kSlices = Stage<Format>::kSlices;
-  const int slices = product.stack.slices();
+  constexpr int kChunks = Stage<Format>::kChunks;
+  const int chunks = product.stack.chunks;
 #pragma unroll 1
-  for (int first = 0; first < slices; first += kSlices) {
-    visit(first, kSlices == 1 ? 1 : min(kSlices, slices - first));
+  for (int first = 0; first < chunks; first += kChunks) {
+    visit(first, kChunks == 1 ? 1 : min(kChunks, chunks - first));
     ring.advance();
   }
 }
@@ -46,12 +49,12 @@ __device__ void for_each_stage(const GroupedProduct& product, Ring& ring, const 
 template <typename Format>
 __device__ void stream_weight(const GroupedProduct& product, const Task& task, Ring ring) {
   const uint8_t* panel = product.panel(task.expert, task.first_panel);
-  for_each_stage<Format>(product, ring, [&](int first, int slices) {
+  const int bytes = chunk_bytes<Format>(product);
+  for_each_stage<Format>(product, ring, [&](int first, int chunks) {
     ring.await_emptied();
-    if ((product.stack.slices() - first) * Format::kSliceBytes <= kAdmittingBytes) admit_next_kernel();
-    barrier_arrive_expecting(ring.filled(), slices * Format::kSliceBytes);
-    copy_bulk(shared_address(ring.data()), panel + first * Format::kSliceBytes, slices * Format::kSliceBytes,
-              ring.filled(), Eviction::kFirst);
+    if ((product.stack.chunks - first) * bytes <= kAdmittingBytes) admit_next_kernel();
+    barrier_arrive_expecting(ring.filled(), chunks * bytes);
+    copy_bulk(shared_address(ring.data()), panel + first * bytes, chunks * bytes, ring.filled(), Eviction::kFirst);
   });
 }
 
@@ -61,8 +64,9 @@ __device__ void stream_input(const GroupedProduct& product, const Task& task, Ri
   await_earlier_kernels();
   for_each_stage<Format>(product, ring, [&](int first, int) {
     ring.await_emptied();
-    gather.fetch<Stage<Format>::kSlices>(shared_address(ring.data()) + Stage<Format>::kWeightBytes, first,
-                                         product.groups.tile_rows * kInputRowBytes);
+    gather.fetch<Stage<Format>::kChunks * Format::kSlices>(shared_address(ring.data()) + Stage<Format>::kWeightBytes,
+                                                           first * Format::kSlices,
+                                                           product.groups.tile_rows * kInputRowBytes);
     ring.arrive_after_copies();
   });
   finish_copies();
@@ -76,17 +80,19 @@ __device__ void multiply_task(const GroupedProduct& product, const Task& task, R
   float sums[1][Rows / 2] = {};
   const auto multiply = [&](int i) {
     const uint32_t input = shared_address(ring.data()) + Stage<Format>::input_at(i, tile_rows);
-    multiply_slice<T, Format, Rows / 8>(ring.data() + i * Format::kSliceBytes, input, tile_rows, sums);
+    const uint8_t* strip =
+        ring.data() + i * chunk_bytes<Format>(product) + strip_at<Format>(product, threadIdx.x / kWarpSize);
+    multiply_chunk<T, Format, Rows / 8>(product.stack.chunk, strip, input, tile_rows, sums);
   };
   await_earlier_kernels();
-  for_each_stage<Format>(product, ring, [&](int, int slices) {
+  for_each_stage<Format>(product, ring, [&](int, int chunks) {
     ring.await_filled();
-    if (slices == Stage<Format>::kSlices) {
+    if (chunks == Stage<Format>::kChunks) {
 #pragma unroll
-      for (int i = 0; i < Stage<Format>::kSlices; ++i) multiply(i);
+      for (int i = 0; i < Stage<Format>::kChunks; ++i) multiply(i);
     } else {
 #pragma unroll 1
-      for (int i = 0; i < slices; ++i) multiply(i);
+      for (int i = 0; i < chunks; ++i) multiply(i);
     }
     fence_async();
     __syncwarp();
@@ -104,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, 5)
   const auto* start = static_cast<const uint8_t*>(__cvta_shared_to_generic(agreed(shared_address(shared))));
   const Ring ring = {start, kFirstStageAt, Stage<Format>::bytes(product.groups.tile_rows), stages};
   ring.init(1 + kWarpSize, kPanelStrips);
-  product.stack.gated ? await_earlier_kernels() : admit_next_kernel();
+  product.gated() ? await_earlier_kernels() : admit_next_kernel();
 
   const Task task = find_task<1>(product, blockIdx.x);
   const int warp = agreed(threadIdx.x / kWarpSize), rows = agreed(task.rows);
@@ -124,7 +130,7 @@ __global__ void __launch_bounds__(kThreads, 5)
 }  // namespace
 
 void multiply_narrow_groups_on_hopper(const Queue& queue, const GroupedProduct& product) {
-  with_types(product, [&]<typename T, typename Format>(T, Format) {
+  with_types(product.dtype, product.stack.packing, [&]<typename T, typename Format>(T, Format) {
     const int stage_bytes = Stage<Format>::bytes(product.groups.tile_rows);
     int stages = std::min(kMaxStages, (kRingBytes - kFirstStageAt) / stage_bytes);
     const LaunchShape shape = {

@@ -19,15 +19,16 @@ constexpr int kPanels = kMultiplyingGroups * kGroupPanels;
 constexpr int kThreads = (kMultiplyingGroups + 1) * kGroupThreads;
 constexpr int kSwizzleBytes = 1024;
 constexpr int kInputBytes = kHopperTileRows * kInputRowBytes;
-constexpr int kRingBytes = 200 * 1024;
+constexpr int kRingBytes = 220 * 1024;
 
-// A stage holds a slice of the input, and then one of each panel.
+// A stage holds a chunk of the input, and then one of each panel.
 template <typename Format>
 struct Stage {
-  static constexpr int kBytes = round_up(kInputBytes + kPanels * Format::kSliceBytes, kSwizzleBytes);
-  static constexpr int kCount = kRingBytes / kBytes;
+  static constexpr int panel_at(int panel) { return Format::kSlices * kInputBytes + panel * kMostChunkBytes<Format>; }
 
-  static constexpr int panel_at(int panel) { return kInputBytes + panel * Format::kSliceBytes; }
+  static constexpr int kBytes =
+      round_up(Format::kSlices * kInputBytes + kPanels * kMostChunkBytes<Format>, kSwizzleBytes);
+  static constexpr int kCount = kRingBytes / kBytes;
 };
 
 template <typename Visit>
@@ -46,18 +47,18 @@ __device__ void fill_stages(const GroupedProduct& product, const Task& task, Rin
   // Each warp's first lane brings a panel, if the matrix has it.
   static_assert(kPanels * kWarpSize == kGroupThreads);
   const int panel = threadIdx.x % kGroupThreads / kWarpSize;
-  const int bytes = task.first_panel + panel < stack.panels() ? Format::kSliceBytes : 0;
+  const int bytes = task.first_panel + panel < stack.panels() ? chunk_bytes<Format>(product) : 0;
   const uint8_t* weight = product.panel(task.expert, task.first_panel + panel);
 #pragma unroll 1
-  for (int slice = 0; slice < stack.slices(); ++slice) {
+  for (int chunk = 0; chunk < stack.chunks; ++chunk) {
     ring.await_emptied();
     if (threadIdx.x % kWarpSize == 0) {
       barrier_arrive_expecting(ring.filled(), bytes);
       if (bytes > 0)
-        copy_bulk(shared_address(ring.data() + Stage<Format>::panel_at(panel)), weight + slice * bytes, bytes,
+        copy_bulk(shared_address(ring.data() + Stage<Format>::panel_at(panel)), weight + chunk * bytes, bytes,
                   ring.filled());
     }
-    gather.fetch(shared_address(ring.data()), slice);
+    gather.fetch<Format::kSlices>(shared_address(ring.data()), chunk * Format::kSlices, kInputBytes);
     ring.arrive_after_copies();
     ring.advance();
   }
@@ -65,19 +66,20 @@ __device__ void fill_stages(const GroupedProduct& product, const Task& task, Rin
 
 // One panel's operands are made ready while the tensor cores work on the other's.
 template <typename T, typename Format, int Sums>
-__device__ void accumulate(int slices, Ring& ring, int warp, float (&sums)[kGroupPanels][Sums]) {
+__device__ void accumulate(const GroupedProduct& product, Ring& ring, int warp, float (&sums)[kGroupPanels][Sums]) {
   const int lane = threadIdx.x % kWarpSize;
   uint32_t in_use = 0;
 #pragma unroll 1
-  for (int slice = 0; slice < slices; ++slice) {
+  for (int chunk = 0; chunk < product.stack.chunks; ++chunk) {
     ring.await_filled();
     fence_async();
-    const uint64_t input = swizzled_tile(shared_address(ring.data()));
 #pragma unroll
-    for (int i = 0; i < kGroupPanels; ++i) {
-      const int panel = warp / kPanelStrips * kGroupPanels + i;
+    for (int turn = 0; turn < Format::kSlices * kGroupPanels; ++turn) {
+      const int slice = turn / kGroupPanels, i = turn % kGroupPanels;
+      const uint64_t input = swizzled_tile(shared_address(ring.data()) + slice * kInputBytes);
+      const uint8_t* panel = ring.data() + Stage<Format>::panel_at(warp / kPanelStrips * kGroupPanels + i);
       Operands weight =
-          Format::template load<T>(ring.data() + Stage<Format>::panel_at(panel), warp % kPanelStrips, lane);
+          Format::template load<T>(product.stack.chunk, panel + strip_at<Format>(product, warp), slice, lane);
 #pragma unroll
       for (auto& step : weight.steps) pin_registers(step);
       wgmma_fence();
@@ -85,7 +87,7 @@ __device__ void accumulate(int slices, Ring& ring, int warp, float (&sums)[kGrou
       for (int step = 0; step < kSliceSteps; ++step) multiply_tiles<T>(sums[i], weight.steps[step], input + 2 * step);
       wgmma_commit();
       wgmma_await<1>();
-      if (i == 0 && slice > 0 && lane == 0) barrier_arrive(in_use);
+      if (turn == 0 && chunk > 0 && lane == 0) barrier_arrive(in_use);
     }
     in_use = ring.emptied();
     ring.advance();
@@ -104,7 +106,7 @@ __device__ void multiply_task(const GroupedProduct& product, const Task& task, R
   float sums[kGroupPanels][Rows / 2] = {};
 #pragma unroll
   for (auto& sum : sums) pin_registers(sum);
-  accumulate<T, Format>(product.stack.slices(), ring, warp, sums);
+  accumulate<T, Format>(product, ring, warp, sums);
   outlet.store(product, sums);
 }
 
@@ -140,7 +142,7 @@ __global__ void __launch_bounds__(kThreads, 1) wide_kernel(const __grid_constant
 }  // namespace
 
 void multiply_wide_groups_on_hopper(const Queue& queue, const GroupedProduct& product) {
-  with_types(product, [&]<typename T, typename Format>(T, Format) {
+  with_types(product.dtype, product.stack.packing, [&]<typename T, typename Format>(T, Format) {
     const LaunchShape shape = {.grid = std::min(queue.gpu.sm_count, count_tasks(product, kPanels)),
                                .block = kThreads,
                                .shared_bytes = kSwizzleBytes + Stage<Format>::kCount * Stage<Format>::kBytes};

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cuda/linear/product.h"
+#include "cuda/linear/tile_order.cuh"
 #include "cuda/linear/wgmma_rounded.cuh"
 #include "cuda/support/launch.cuh"
 #include "cuda/support/tensor_map.h"
@@ -19,8 +20,6 @@ inline constexpr int kGroupWarps = 4;
 inline constexpr int kSliceSteps = kSliceBytes / 32;
 inline constexpr int kSwizzleBytes = 1024;
 inline constexpr int kMaxStages = 32;
-// Tiles go down a band of rows before they go across, so that the band's input stays in the L2 cache.
-inline constexpr int kBandRows = 2048;
 // With few rows, all rings filling at once would queue up at the memory ahead of the short kernels that we wait for.
 // So their first filling keeps only enough under way for the memory to be busy.
 inline constexpr int kMostPacedRows = 16;
@@ -142,8 +141,6 @@ __device__ inline void copy_to_pair(uint32_t target, const CUtensorMap& map, int
 
 __device__ inline int cluster_rank(const Work& work) { return blockIdx.x & (work.cluster - 1); }
 
-__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
-
 __device__ inline void barrier_arrive_in(int rank, uint32_t barrier) {
   asm volatile(
       "{\n"
@@ -162,15 +159,8 @@ __device__ void for_each_tile(const Work& work, const Visit& visit) {
   const int band = kBandRows / Shape::kRows >> pair_bit;
   const int out_columns = work.product.gated() ? Shape::kColumns / 2 : Shape::kColumns;
   for (int tile = blockIdx.x >> pair_bit; tile < work.row_tiles * work.column_tiles; tile += gridDim.x >> pair_bit) {
-    int down = 0, across = tile;
-    if (work.row_tiles > 1) {
-      const int top = tile / (band * work.column_tiles) * band;
-      const int height = min(band, work.row_tiles - top);
-      const int within = tile - top * work.column_tiles;
-      down = top + within % height;
-      across = within / height;
-    }
-    visit((down * work.cluster + cluster_rank(work)) * Shape::kRows, across * out_columns);
+    const TilePlace at = place_tile(tile, work.row_tiles, work.column_tiles, band);
+    visit((at.down * work.cluster + cluster_rank(work)) * Shape::kRows, at.across * out_columns);
   }
 }
 

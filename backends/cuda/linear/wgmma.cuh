@@ -80,6 +80,8 @@ OCTAVO_DEFINE_WGMMA(256, 128)
 OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(32, 16, "%18, %19, %20, %21")
 OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(64, 32, "%34, %35, %36, %37")
 OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(128, 64, "%66, %67, %68, %69")
+OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(192, 96, "%98, %99, %100, %101")
+OCTAVO_DEFINE_WGMMA_FROM_REGISTERS(256, 128, "%130, %131, %132, %133")
 
 // Has the operands complete before a `wgmma_fence` that follows.
 __device__ inline void pin_registers(uint32_t (&a)[4]) {

@@ -15,6 +15,12 @@ __device__ inline float times_sigmoid(float x, float argument) {
   return x * sigmoid;
 }
 
+// (1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel for negative y. This is the 2 y of GELU-tanh.
+__device__ inline float gelu_argument(float x) {
+  constexpr float kTwiceRootTwoOverPi = 1.59576912F;
+  return kTwiceRootTwoOverPi * fmaf(0.044715F * x, x * x, x);
+}
+
 template <OctavoActivationKind Kind>
 __device__ inline float activate(float x) {
   if constexpr (Kind == OCTAVO_SILU) {
@@ -23,9 +29,7 @@ __device__ inline float activate(float x) {
     constexpr float kRootHalf = 0.70710678F;
     return 0.5F * x * erfcf(-kRootHalf * x);
   } else if constexpr (Kind == OCTAVO_GELU_TANH) {
-    // (1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel for negative y.
-    constexpr float kTwiceRootTwoOverPi = 1.59576912F;
-    return times_sigmoid(x, kTwiceRootTwoOverPi * fmaf(0.044715F * x, x * x, x));
+    return times_sigmoid(x, gelu_argument(x));
   } else {
     return x < 0.0F ? 0.0F : x;
   }

@@ -40,6 +40,24 @@ __device__ inline void barrier_await(uint32_t barrier, int parity) {
       : "memory");
 }
 
+// Whether `barrier_await` would return at once. Asking early hides the time that the answer takes.
+__device__ inline bool barrier_has_ended(uint32_t barrier, int parity) {
+  uint32_t done;
+  asm volatile(
+      "{\n"
+      ".reg .pred done;\n"
+      "mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+      "selp.u32 %0, 1, 0, done;\n"
+      "}"
+      : "=r"(done)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return done != 0;
+}
+
+// Threads that have ended do not count.
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
 // ---- The copy engine ----
 
 // How soon the L2 cache gives up what a copy reads.
