@@ -39,6 +39,29 @@ struct SegmentStrips {
   const std::byte* values[KvCache::kMaxHeadDim / kPanelWidth][kSegmentBlocks * kPanelStrips];
 };
 
+// The keys that a query sees in a segment: some whole blocks, and perhaps part of one before and after them.
+struct SeenKeys {
+  Range all;
+
+  Range whole() const {
+    const int begin = round_up(all.begin, kBlockSize);
+    return {begin, std::max(all.end / kBlockSize * kBlockSize, begin)};
+  }
+  Range before() const { return {all.begin, std::min(whole().begin, all.end)}; }
+  Range after() const { return {std::min(whole().end, all.end), all.end}; }
+};
+
+// Some queries' scores for a segment, which become their weights.
+struct Tile {
+  const SegmentStrips& strips;
+  float* results;
+  int rows;
+  SeenKeys seen[kMostTileRows];
+  alignas(64) float weights[kMostTileRows][kWeightStride];
+
+  Tile(const SegmentStrips& segment, float* out, int count) : strips(segment), results(out), rows(count) {}
+};
+
 }  // namespace
 
 // A task in the hands of one thread. Its queries are ordered by token and then by head.
@@ -53,6 +76,7 @@ class Attention::Queries {
         head_dim_(cache_.shape(op.cache).head_dim),
         window_(cache_.shape(op.cache).window),
         group_(op.heads / cache_.shape(op.cache).kv_heads),
+        paired_(kernels_.pairs.multiply != nullptr && cache_.strip_type() == OCTAVO_BF16 && head_dim_ % kRunSteps == 0),
         count_(task.row_count * group_),
         stride_(result_size(head_dim_)),
         queries_(attention.scratch_[thread]),
@@ -65,14 +89,16 @@ class Attention::Queries {
   void load(const float* in) const {
     const float scale = op_.scale * cache_.key_unit(op_.cache);
     for (int query = 0; query < count_; ++query) {
-      kernels_.scale_by(in + offset_in_value(query), scale, head_dim_, queries_ + query * stride_);
+      float* const scaled = queries_ + query * stride_;
+      kernels_.scale_by(in + offset_in_value(query), scale, head_dim_, scaled);
+      if (paired_) kernels_.pairs.round(scaled, head_dim_, scaled);
     }
   }
 
   void attend(int segment, float* results) const {
     const Range queries = queries_seeing(segment);
     const SegmentStrips strips = locate(segment, queries);
-    const int tiles = ceil_div(queries.size(), kTileRows);
+    const int tiles = ceil_div(queries.size(), paired_ ? kernels_.pairs.blocking.tile_rows : kTileRows);
     for (int index = 0; index < tiles; ++index) {
       const Range tile = part_of(queries, tiles, index);
       attend_tile(segment, strips, tile, results + tile.begin * stride_);
@@ -151,75 +177,100 @@ class Attention::Queries {
   }
 
   void attend_tile(int segment, const SegmentStrips& strips, Range queries, float* results) const {
-    alignas(64) float weights[kTileRows][kWeightStride];
-    const int rows = queries.size();
-    Range seen[kTileRows] = {};
-    for (int row = 0; row < rows; ++row) seen[row] = keys_seen(queries.begin + row, segment);
-    const Range first = seen[0], last = seen[rows - 1];
-
-    score(strips, queries, {first.begin / kBlockSize * kBlockSize, last.end}, weights[0]);
-    for (int row = 0; row < rows; ++row) {
-      float* const scores = weights[row] + seen[row].begin;
-      if (op_.softcap > 0) kernels_.soft_cap(scores, seen[row].size(), op_.softcap);
+    Tile tile(strips, results, queries.size());
+    for (int row = 0; row < tile.rows; ++row) tile.seen[row] = {keys_seen(queries.begin + row, segment)};
+    score(tile, queries);
+    for (int row = 0; row < tile.rows; ++row) {
+      const Range seen = tile.seen[row].all;
+      float* const scores = tile.weights[row] + seen.begin;
+      if (op_.softcap > 0) kernels_.soft_cap(scores, seen.size(), op_.softcap);
       std::fill_n(results + row * stride_, stride_, 0.0F);
-      set_scale(results + row * stride_, kernels_.exponentiate(scores, seen[row].size()));
+      set_scale(results + row * stride_, kernels_.exponentiate(scores, seen.size()));
     }
 
     // A query never multiplies a value that it does not see, not even by zero: that value may be infinite.
-    const Range common = {first.begin == last.begin ? last.begin : round_up(last.begin, kBlockSize),
-                          first.end == last.end ? first.end : first.end / kBlockSize * kBlockSize};
-    const auto add_own = [&](int row, Range keys) {
-      add_values(strips, weights[row], 1, keys, results + row * stride_);
-    };
-    if (common.size() <= 0) {
-      for (int row = 0; row < rows; ++row) add_own(row, seen[row]);
-      return;
-    }
-    for (int row = 0; row < rows; ++row) add_own(row, {seen[row].begin, common.begin});
-    add_values(strips, weights[0], rows, common, results);
-    for (int row = 0; row < rows; ++row) add_own(row, {common.end, seen[row].end});
+    add_partial_blocks(tile, &SeenKeys::before);
+    add_whole_blocks(tile);
+    add_partial_blocks(tile, &SeenKeys::after);
   }
 
-  void score(const SegmentStrips& strips, Range queries, Range keys, float* scores) const {
-    for (int key = keys.begin; key < keys.end; key += kPanelWidth) {
-      kernels_.multiply[cache_.strip_type()]({
-          .rows = queries.size(),
-          .depth = head_dim_,
+  void score(Tile& tile, Range queries) const {
+    const int end = tile.seen[tile.rows - 1].all.end, depth = paired_ ? head_dim_ / 2 : head_dim_;
+    for (int key = keys_begin(tile); key < end; key += kPanelWidth) {
+      (paired_ ? kernels_.pairs.multiply : kernels_.multiply[cache_.strip_type()])({
+          .rows = tile.rows,
+          .depth = depth,
           .left = queries_ + queries.begin * stride_,
           .left_stride = stride_,
-          .strips = strips.keys + key / kBlockSize,
-          .strip_count = std::min(kPanelStrips, ceil_div(keys.end - key, kBlockSize)),
-          .run_depth = head_dim_,
-          .out = scores + key,
+          .strips = tile.strips.keys + key / kBlockSize,
+          .strip_count = std::min(kPanelStrips, ceil_div(end - key, kBlockSize)),
+          .run_depth = depth,
+          .out = tile.weights[0] + key,
           .out_stride = kWeightStride,
-          .upcoming = strips.keys[key / kBlockSize],
       });
     }
   }
 
-  // A window may start in the middle of a block, where the fast kernel cannot.
-  void add_values(const SegmentStrips& strips, const float* weights, int rows, Range keys, float* results) const {
-    if (keys.size() == 0) return;
-    const int aligned = std::min(round_up(keys.begin, kBlockSize), keys.end);
+  static int keys_begin(const Tile& tile) { return tile.seen[0].all.begin / kBlockSize * kBlockSize; }
+
+  // Calls add(product) for each panel of the values of some blocks. The product starts at the block of `key`.
+  template <typename Add>
+  void for_values(const Tile& tile, Range rows, int key, const Add& add) const {
     for (int column = 0; column < head_dim_; column += kPanelWidth) {
-      Product product = {
-          .rows = rows,
-          .depth = keys.end - aligned,
-          .left = weights,
+      float* const results = tile.results + rows.begin * stride_ + column;
+      add(Product{
+          .rows = rows.size(),
+          .left = tile.weights[rows.begin] + key / kBlockSize * kBlockSize,
           .left_stride = kWeightStride,
-          .strips = strips.values[column / kPanelWidth],
+          .strips = tile.strips.values[column / kPanelWidth] + key / kBlockSize * kPanelStrips,
           .strip_count = std::min(kPanelStrips, ceil_div(head_dim_ - column, kStripWidth)),
           .run_depth = kBlockSize,
-          .start = results + column,
+          .start = results,
           .start_stride = stride_,
-          .out = results + column,
+          .out = results,
           .out_stride = stride_,
-          .upcoming = strips.keys[keys.begin / kBlockSize],
-      };
-      if (keys.begin < aligned) kernels_.add_steps[cache_.strip_type()](product, keys.begin, aligned);
-      product.left += aligned;
-      product.strips += aligned / kBlockSize * kPanelStrips;
-      if (product.depth > 0) kernels_.multiply[cache_.strip_type()](product);
+      });
+    }
+  }
+
+  // Always in F32, since pairs could reach past the keys that are seen. A token's queries go together.
+  void add_partial_blocks(const Tile& tile, Range (SeenKeys::*part)() const) const {
+    for (Range rows = {0, 0}; rows.end < tile.rows; rows.begin = rows.end) {
+      const Range keys = (tile.seen[rows.begin].*part)();
+      while (rows.end < tile.rows && (tile.seen[rows.end].*part)() == keys) ++rows.end;
+      if (keys.size() == 0) continue;
+      const int first = keys.begin % kBlockSize;
+      for_values(tile, rows, keys.begin, [&](Product product) {
+        product.depth = first + keys.size();
+        // A window may start in the middle of a block, where the fast kernel cannot.
+        if (first > 0) return kernels_.add_steps[cache_.strip_type()](product, first, product.depth);
+        kernels_.multiply[cache_.strip_type()](product);
+      });
+    }
+  }
+
+  // Goes through the keys in stretches, each with all the rows that see the whole of it.
+  void add_whole_blocks(Tile& tile) const {
+    for (int row = 0; paired_ && row < tile.rows; ++row) {
+      const Range keys = tile.seen[row].whole();
+      kernels_.pairs.round(tile.weights[row] + keys.begin, keys.size(), tile.weights[row] + keys.begin / 2);
+    }
+    Range rows = {0, 0};
+    for (Range keys = {0, 0};; keys.begin = keys.end) {
+      while (rows.end < tile.rows && tile.seen[rows.end].whole().begin <= keys.begin) ++rows.end;
+      while (rows.begin < rows.end && tile.seen[rows.begin].whole().end <= keys.begin) ++rows.begin;
+      if (rows.begin == tile.rows) return;
+      keys.end = rows.end < tile.rows ? tile.seen[rows.end].whole().begin : kSegmentSize;
+      if (rows.size() == 0) continue;
+      keys.end = std::min(keys.end, tile.seen[rows.begin].whole().end);
+      for_values(tile, rows, keys.begin, [&](Product product) {
+        product.depth = keys.size();
+        if (!paired_) return kernels_.multiply[cache_.strip_type()](product);
+        product.left = tile.weights[rows.begin] + keys.begin / 2;
+        product.depth /= 2;
+        product.run_depth /= 2;
+        kernels_.pairs.multiply(product);
+      });
     }
   }
 
@@ -230,7 +281,8 @@ class Attention::Queries {
   const Batch::Row& first_;
   int head_dim_;
   int window_;
-  int group_;  // Query heads for each KV head.
+  int group_;    // Query heads for each KV head.
+  bool paired_;  // Queries and weights are rounded to BF16, in place.
   int count_;
   size_t stride_;
   float* queries_;

@@ -22,8 +22,7 @@ size_t rounded_bytes(const OctavoProgram& program) {
   size_t row_bytes = 0;
   for (const OctavoOp* op : ops_of(program)) {
     if (op->kind != OCTAVO_OP_LINEAR) continue;
-    const OctavoWeight& weight = program.weights[op->linear.weight];
-    row_bytes = std::max(row_bytes, rounded_row_bytes(weight.format, weight.columns));
+    row_bytes = std::max(row_bytes, rounded_row_bytes(program.weights[op->linear.weight]));
   }
   return program.limits.tokens * row_bytes;
 }

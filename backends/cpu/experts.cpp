@@ -13,6 +13,7 @@ namespace {
 
 // Room for about 2,000 tokens of a model that picks 3 billion of its parameters.
 constexpr size_t kRoundBytes = size_t{256} << 20;
+constexpr int kBlockRows = Blocking().rows;
 
 struct Pick {
   int expert;
@@ -23,15 +24,14 @@ struct Pick {
 struct Shape {
   // A Matrix is an OctavoWeight or a PackedMatrix.
   template <typename Matrix>
-  Shape(const OctavoExperts& op, int in, const Matrix& up, const Matrix& down, int out)
+  Shape(const OctavoExperts& op, const Matrix& router, const Matrix& up, const Matrix& down, int out)
       : experts(op.count + op.shared),
         picks(op.chosen + op.shared),
-        in_width(in),
+        in_width(router.columns),
         ordered_width(up.columns),
         inner_width(down.columns),
         out_width(out),
-        rounded_bytes(
-            std::max(rounded_row_bytes(up.format, up.columns), rounded_row_bytes(down.format, down.columns))) {}
+        rounded_bytes(std::max({rounded_row_bytes(router), rounded_row_bytes(up), rounded_row_bytes(down)})) {}
 
   size_t copy_width() const { return std::max(ordered_width, out_width); }
   size_t token_bytes() const {
@@ -42,7 +42,7 @@ struct Shape {
 
   int experts, picks;
   size_t in_width, ordered_width, inner_width, out_width;
-  size_t rounded_bytes;  // For the input of either product.
+  size_t rounded_bytes;  // For the input of any of its products.
 };
 
 // Writes a token's picks but for their rows: the chosen experts, best first, and then the shared ones.
@@ -105,7 +105,8 @@ class Experts::Round {
   }
 
   void pick(const float* in) const {
-    run_linear(experts_.device_, {in, tokens_, weights_.matrix(op_.router), weights_.vector(op_.router_bias), scores_});
+    run_linear(experts_.device_,
+               {in, tokens_, weights_.matrix(op_.router), weights_.vector(op_.router_bias), scores_, rounded_});
     pool_.for_rows(tokens_, shape_.experts * shape_.picks, [&](size_t token) {
       route(kernels_, op_, scores_ + token * shape_.experts, picks_of(token).data());
     });
@@ -150,8 +151,10 @@ class Experts::Round {
   template <typename Body>
   void for_blocks(int weight, const Body& body) const {
     const std::vector<Block>& blocks = experts_.blocks_;
-    for_panels(pool_, static_cast<int>(blocks.size()), weights_.matrix(weight).panels(),
-               [&](int block, Range panels) { body(blocks[block], panels); });
+    const int count = weights_.matrix(weight).panels();
+    pool_.for_ranges(static_cast<int>(blocks.size()) * count, 1, [&](int begin, int end, int /*thread*/) {
+      for_panels({begin, end}, count, [&](int block, Range panels) { body(blocks[block], panels); });
+    });
   }
 
   // The product with matrix `index` of a stack.
@@ -227,7 +230,7 @@ size_t Experts::workspace_bytes(const OctavoProgram& program) {
   for (const OctavoOp* each : ops_of(program)) {
     if (each->kind != OCTAVO_OP_EXPERTS) continue;
     const OctavoExperts& op = each->experts;
-    const Shape shape(op, program.values[op.in].width, program.weights[op.up], program.weights[op.down],
+    const Shape shape(op, program.weights[op.router], program.weights[op.up], program.weights[op.down],
                       program.values[op.out].width);
     bytes = std::max(bytes, shape.token_bytes() * std::min(shape.round_tokens(), program.limits.tokens));
   }
@@ -235,7 +238,7 @@ size_t Experts::workspace_bytes(const OctavoProgram& program) {
 }
 
 void Experts::run(const OctavoExperts& op, const float* in, int rows, float* out) {
-  const Shape shape(op, weights_.columns(op.router), weights_.matrix(op.up), weights_.matrix(op.down),
+  const Shape shape(op, weights_.matrix(op.router), weights_.matrix(op.up), weights_.matrix(op.down),
                     weights_.rows(op.down));
   const int rounds = ceil_div(rows, shape.round_tokens());
   for (int round = 0; round < rounds; ++round) {

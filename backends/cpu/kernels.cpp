@@ -7,6 +7,19 @@
 
 #include "common/entry.h"
 
+#ifndef OCTAVO_CPU_CHOICE
+#define OCTAVO_CPU_CHOICE
+namespace octavo::cpu {
+
+struct Choice {
+  int64_t target;  // Highway gives better targets lower bits.
+  Kernels kernels;
+  bool (*has_extensions)();
+};
+
+}  // namespace octavo::cpu
+#endif
+
 // Highway includes this file again for each target. The others would add build time and no speed.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
@@ -28,6 +41,7 @@ constexpr Kernels kKernels = {
     .isa = kIsa,
     .multiply = {multiply<float>, multiply<hwy::float16_t>, multiply<hwy::bfloat16_t>, multiply<Fp8>},
     .add_steps = {add_steps<float>, add_steps<hwy::float16_t>, add_steps<hwy::bfloat16_t>, add_steps<Fp8>},
+    .blocking = {.one_pass_rows = kAccumulators * kLanes / kPanelWidth},
     .narrow = {narrow<float>, narrow<hwy::float16_t>, narrow<hwy::bfloat16_t>},
     .narrow_fp8 = narrow_fp8,
     .widening = {{}, kWidening<OCTAVO_MXFP4>, kWidening<OCTAVO_INT4>, kWidening<OCTAVO_INT8>, kWidening<OCTAVO_FP8>},
@@ -50,14 +64,16 @@ constexpr Kernels kKernels = {
     .count_at_least = count_at_least,
 };
 
-// The same but for integer products, which use the dot-product instructions.
-constexpr Kernels kDotKernels = [] {
+// Each extension builds on the last.
+inline void add_choices(std::vector<Choice>& choices) {
   Kernels kernels = kKernels;
+  choices.push_back({HWY_TARGET, kernels, [] { return true; }});
+  if (kDotIsa == nullptr) return;
   kernels.isa = kDotIsa;
   kernels.int4 = kIntegers<Dot<OCTAVO_INT4>>;
   kernels.int8 = kIntegers<Dot<OCTAVO_INT8>>;
-  return kernels;
-}();
+  choices.push_back({HWY_TARGET, kernels, has_dot});
+}
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
 
@@ -65,26 +81,21 @@ constexpr Kernels kDotKernels = [] {
 namespace octavo::cpu {
 
 Kernels choose_kernels(const char* cap) {
-  struct Choice {
-    int64_t target;  // Highway gives better targets lower bits.
-    const Kernels* kernels;
-    bool (*has_extension)();
-  };
-#define OCTAVO_CHOICES(TARGET, NAMESPACE) \
-  {TARGET, &NAMESPACE::kDotKernels, NAMESPACE::has_dot}, {TARGET, &NAMESPACE::kKernels, nullptr},
-  std::vector<Choice> choices = {HWY_VISIT_TARGETS(OCTAVO_CHOICES)};
-#undef OCTAVO_CHOICES
-  std::erase_if(choices, [](const Choice& choice) { return choice.kernels->isa == nullptr; });
+  std::vector<Choice> choices;
+#define OCTAVO_ADD_CHOICES(TARGET, NAMESPACE) NAMESPACE::add_choices(choices);
+  HWY_VISIT_TARGETS(OCTAVO_ADD_CHOICES)
+#undef OCTAVO_ADD_CHOICES
+  std::ranges::reverse(choices);
   std::ranges::stable_sort(choices, {}, &Choice::target);
 
   const std::string wanted = cap;
   const int64_t supported = HWY_SUPPORTED_TARGETS | HWY_STATIC_TARGET;
   bool allowed = wanted.empty();
   std::string names;
-  for (const auto& [target, kernels, has_extension] : choices) {
-    allowed = allowed || wanted == kernels->isa;
-    if (allowed && (target & supported) != 0 && (!has_extension || has_extension())) return *kernels;
-    names += (names.empty() ? "" : ", ") + std::string(kernels->isa);
+  for (const auto& [target, kernels, has_extensions] : choices) {
+    allowed = allowed || wanted == kernels.isa;
+    if (allowed && (target & supported) != 0 && has_extensions()) return kernels;
+    names += (names.empty() ? "" : ", ") + std::string(kernels.isa);
   }
   if (wanted == "baseline") return HWY_STATIC_DISPATCH(kKernels);
   throw backend::Failure(OCTAVO_UNSUPPORTED, "OCTAVO_CPU_ISA must be one of " + names + ", not '" + wanted + "'");

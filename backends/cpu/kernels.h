@@ -13,10 +13,12 @@
 
 namespace octavo::cpu {
 
+// The rows that a product had best take at once: on vectors, and at most on anything.
 inline constexpr int kTileRows = 6;
+inline constexpr int kMostTileRows = 32;
 inline constexpr float kZeroRow[kPanelWidth] = {};
 
-// out = start + left * right, for up to kTileRows rows and one panel of columns. Each output is one chain of
+// out = start + left * right, for a tile of rows and one panel of columns. Each output is one chain of
 // multiply-adds in order of depth, so a product may be cut at any even step and continued from its own output.
 struct Product {
   int rows;
@@ -29,6 +31,7 @@ struct Product {
   const std::byte* const* strips;
   int strip_count;
   int run_depth;
+  size_t line_stride = kCacheLine;  // From one cache line of a strip to its next.
   const float* start = kZeroRow;
   size_t start_stride = 0;
   float* out;
@@ -36,6 +39,23 @@ struct Product {
   // Memory that a later product needs: `upcoming_step` more bytes of it are prefetched for each two steps.
   const std::byte* upcoming = nullptr;
   size_t upcoming_step = 0;
+};
+
+// How a large product is cut up: a block of its input stays in the L2 cache while panels of the weight stream past.
+struct Blocking {
+  int tile_rows = kTileRows, rows = 96, depth = 1024;
+  int panels = 1;         // A thread that fetches a block should take about this many.
+  int one_pass_rows = 0;  // Up to this many, a product reads a panel once, from start to end.
+};
+
+// For BF16 strips, on processors that multiply two steps at once. Here a Product's steps are pairs, and so are the
+// elements of its `left`. Its depth and its runs are multiples of 8 pairs, and the bits depend on whether the runs are
+// multiples of 16. Given that, it may be cut between any such multiples.
+struct PairKernels {
+  // Zeros fill the last 16 pairs. `out` may overlap `in`, if it starts no later.
+  void (*round)(const float* in, int count, float* out) = nullptr;
+  void (*multiply)(const Product& product) = nullptr;
+  Blocking blocking;
 };
 
 // How to normalise a row. A null `weight` or `bias` is all zeros.
@@ -110,12 +130,14 @@ struct Kernels {
   void (*multiply[4])(const Product& product);
   // Adds steps from `begin` to `end` to `out` itself. They lie in one run, but may start anywhere in it. Slower.
   void (*add_steps[4])(const Product& product, int begin, int end);
+  Blocking blocking;
   void (*narrow[3])(const float* in, int count, void* out);
   // out = in / scale, clamped and rounded. May write up to the next multiple of kStripWidth.
   void (*narrow_fp8)(const float* in, float scale, int count, Fp8* out);
 
   WideningKernels widening[OCTAVO_FP8 + 1];  // Indexed by the OctavoPacking.
   IntegerKernels int4, int8;
+  PairKernels pairs;  // If there are any, they take all products with BF16 weights.
 
   void (*scale_by)(const float* in, float factor, int count, float* out);
   // out = a * a_scale + b * b_scale.

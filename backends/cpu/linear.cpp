@@ -5,25 +5,54 @@
 namespace octavo::cpu {
 namespace {
 
-constexpr int kBlockDepth = 1024;
 // The steps of a packed panel that are widened at once: few enough to stay in the L1 cache.
 constexpr int kWidenedDepth = 3 * kRunSteps;
+// A lone tile that needs several passes over a plain panel takes this many steps of it while it fetches the next.
+constexpr int kStreamedDepth = 4 * kRunSteps;
 
 // Some rows of the input, times some steps of one panel of the weight.
 struct Piece {
   Range rows;
   int panel;
   Range steps;
+  const std::byte* upcoming = nullptr;  // Where the next piece of a plain weight starts.
 };
+
+bool takes_pairs(const Kernels& kernels, const PackedMatrix& weight) {
+  return kernels.pairs.multiply != nullptr && weight.format.packing == OCTAVO_PLAIN && weight.dtype == OCTAVO_BF16;
+}
+
+Blocking blocking_for(const Kernels& kernels, const PackedMatrix& weight) {
+  return takes_pairs(kernels, weight) ? kernels.pairs.blocking : kernels.blocking;
+}
+
+// A Product's left-hand side, from its first row.
+struct Left {
+  const float* numbers;
+  size_t stride;
+  int depth;
+  int tile_rows = kTileRows;
+};
+
+Left plain_left(const Linear& linear, Range steps) {
+  return {linear.in + steps.begin, static_cast<size_t>(linear.weight.columns), steps.size()};
+}
+
+Left paired_left(const Kernels& kernels, const Linear& linear, Range steps) {
+  return {reinterpret_cast<const float*>(linear.rounded) + steps.begin / 2,
+          rounded_row_bytes(linear.weight) / sizeof(Bf16Pair), round_up(steps.size(), kRunSteps) / 2,
+          kernels.pairs.blocking.tile_rows};
+}
 
 // Kernels write whole panels, so the last columns of a ragged output go through a buffer.
 template <typename Multiply>
 void multiply_ragged(Product product, int columns, const Multiply& multiply) {
-  float buffer[kTileRows][kPanelWidth] = {};
+  float buffer[kMostTileRows][kPanelWidth];
   float* const out = product.out;
   const size_t out_stride = product.out_stride;
   for (int row = 0; row < product.rows; ++row) {
     std::copy_n(product.start + row * product.start_stride, columns, buffer[row]);
+    std::fill(buffer[row] + columns, buffer[row] + kPanelWidth, 0.0F);
   }
   product.start = product.out = buffer[0];
   product.start_stride = product.out_stride = kPanelWidth;
@@ -33,26 +62,25 @@ void multiply_ragged(Product product, int columns, const Multiply& multiply) {
 
 // Calls multiply(product, tile's index) for each tile. The products lack their right-hand side.
 template <typename Multiply>
-void for_tiles(const Linear& linear, const Piece& piece, const Multiply& multiply) {
+void for_tiles(const Linear& linear, const Piece& piece, const Left& left, const Multiply& multiply) {
   const PackedMatrix& weight = linear.weight;
-  const Range steps = piece.steps;
   const int first_column = piece.panel * kPanelWidth;
   const int columns = std::min(kPanelWidth, weight.rows - first_column);
   Product product = {
-      .depth = steps.size(),
-      .left_stride = static_cast<size_t>(weight.columns),
+      .depth = left.depth,
+      .left_stride = left.stride,
       .strip_count = ceil_div(columns, kStripWidth),
-      .run_depth = steps.size(),
+      .run_depth = left.depth,
       .start = linear.bias ? linear.bias + first_column : kZeroRow,
       .out_stride = static_cast<size_t>(weight.rows),
   };
-  const int tiles = ceil_div(piece.rows.size(), kTileRows);
+  const int tiles = ceil_div(piece.rows.size(), left.tile_rows);
   for (int index = 0; index < tiles; ++index) {
     const Range tile = part_of(piece.rows, tiles, index);
     product.rows = tile.size();
-    product.left = linear.in + tile.begin * product.left_stride + steps.begin;
+    product.left = left.numbers + tile.begin * left.stride;
     product.out = linear.out + tile.begin * product.out_stride + first_column;
-    if (steps.begin > 0) {
+    if (piece.steps.begin > 0) {
       product.start = product.out;
       product.start_stride = product.out_stride;
     }
@@ -68,15 +96,19 @@ void multiply_plain(const Kernels& kernels, const Linear& linear, const Piece& p
   const PackedMatrix& weight = linear.weight;
   const std::byte* strips[kPanelStrips];
   for (int s = 0; s < kPanelStrips; ++s) {
-    strips[s] = weight.strip(piece.panel * kPanelStrips + s) + piece.steps.begin * weight.step_bytes();
+    strips[s] = weight.panel(piece.panel) + piece.steps.begin * weight.step_bytes() + s * kCacheLine;
   }
-  for_tiles(linear, piece, [&](Product& product, int tile) {
-    // The first tile waits for this panel. The next four each fetch a strip of the next one.
-    const bool fetches = tile >= 1 && tile <= kPanelStrips;
+  const bool paired = takes_pairs(kernels, weight);
+  const Left left = paired ? paired_left(kernels, linear, piece.steps) : plain_left(linear, piece.steps);
+  // The tiles share out the fetching of the next piece.
+  const size_t tiles = ceil_div(piece.rows.size(), left.tile_rows);
+  const size_t upcoming_step = round_up(ceil_div((paired ? 4 : 2) * weight.step_bytes(), tiles), kPanelStrips);
+  for_tiles(linear, piece, left, [&](Product& product, int tile) {
     product.strips = strips;
-    product.upcoming = fetches ? strips[tile - 1] + kPanelStrips * weight.strip_bytes() : strips[0];
-    product.upcoming_step = fetches ? 2 * weight.step_bytes() : 0;
-    kernels.multiply[weight.dtype](product);
+    product.line_stride = kPanelStrips * kCacheLine;
+    product.upcoming = piece.upcoming + tile * upcoming_step * left.depth / 2;
+    product.upcoming_step = upcoming_step;
+    (paired ? kernels.pairs.multiply : kernels.multiply[weight.dtype])(product);
   });
 }
 
@@ -85,7 +117,7 @@ void multiply_widened(const Kernels& kernels, const Linear& linear, const Piece&
   const WideningKernels& widening = kernels.widening[linear.weight.format.packing];
   PackedSteps weights = {linear.weight.layout(), linear.weight.panel(piece.panel), piece.steps.begin};
   if (piece.rows.size() == 1) {
-    return for_tiles(linear, piece,
+    return for_tiles(linear, piece, plain_left(linear, piece.steps),
                      [&](const Product& product, int /*tile*/) { widening.multiply_row(product, weights); });
   }
   alignas(64) float widened[kWidenedDepth * kPanelWidth];
@@ -96,12 +128,11 @@ void multiply_widened(const Kernels& kernels, const Linear& linear, const Piece&
     for (int s = 0; s < kPanelStrips; ++s) {
       strips[s] = reinterpret_cast<const std::byte*>(widened + s * depth * kStripWidth);
     }
-    for_tiles(linear, {piece.rows, piece.panel, {weights.first, weights.first + depth}},
-              [&](Product& product, int /*tile*/) {
-                product.strips = strips;
-                product.upcoming = strips[0];
-                kernels.multiply[OCTAVO_F32](product);
-              });
+    const Range steps = {weights.first, weights.first + depth};
+    for_tiles(linear, {piece.rows, piece.panel, steps}, plain_left(linear, steps), [&](Product& product, int /*tile*/) {
+      product.strips = strips;
+      kernels.multiply[OCTAVO_F32](product);
+    });
   }
 }
 
@@ -115,7 +146,7 @@ void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece&
   IntegerProduct product = {
       .columns = std::min(kPanelWidth, weight.rows - first_column),
       .depth = piece.steps.size(),
-      .left_stride = rounded_row_bytes(weight.format, weight.columns),
+      .left_stride = rounded_row_bytes(weight),
       .right = {weight.layout(), weight.panel(piece.panel), piece.steps.begin},
       .start = linear.bias ? linear.bias + first_column : kZeroRow,
       .out_stride = static_cast<size_t>(weight.rows),
@@ -136,43 +167,70 @@ void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece&
 
 }  // namespace
 
-size_t rounded_row_bytes(const OctavoFormat& format, int columns) {
-  if (format.input == OCTAVO_PLAIN) return 0;
-  // An odd number of cache lines, so that neighbouring rows fall into different sets.
-  return round_up(columns / kRunSteps * sizeof(RoundedRun<int16_t>), 64) | 64;
-}
-
 void round_input(Device& device, const Linear& linear) {
+  const Kernels& kernels = device.kernels();
   const PackedMatrix& weight = linear.weight;
-  const size_t stride = rounded_row_bytes(weight.format, weight.columns);
-  if (stride == 0) return;
-  const IntegerKernels& integers = integer_kernels(device.kernels(), weight);
+  const bool paired = takes_pairs(kernels, weight);
+  if (!paired && weight.format.input == OCTAVO_PLAIN) return;
+  const size_t stride = rounded_row_bytes(weight);
   device.pool().for_rows(linear.rows, weight.columns, [&](size_t row) {
-    integers.round(linear.in + row * weight.columns, weight.columns, weight.format, linear.rounded + row * stride);
+    const float* const in = linear.in + row * weight.columns;
+    std::byte* const out = linear.rounded + row * stride;
+    if (paired) return kernels.pairs.round(in, weight.columns, reinterpret_cast<float*>(out));
+    integer_kernels(kernels, weight).round(in, weight.columns, weight.format, out);
   });
 }
 
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
-  const bool packed = linear.weight.format.packing != OCTAVO_PLAIN,
-             rounded = linear.weight.format.input != OCTAVO_PLAIN;
+  const PackedMatrix& weight = linear.weight;
+  const bool packed = weight.format.packing != OCTAVO_PLAIN, rounded = weight.format.input != OCTAVO_PLAIN;
   const auto multiply = rounded ? multiply_rounded : packed ? multiply_widened : multiply_plain;
-  const int depth = linear.weight.columns;
-  const int parts = rows.size() <= kTileRows ? 1 : ceil_div(depth, kBlockDepth);
-  const int block_depth = round_up(ceil_div(depth, parts), packed ? kWidenedDepth : 2);
+  const Blocking blocking = blocking_for(kernels, weight);
+  const int depth = weight.columns;
+  const auto at = [&](int panel, int step) { return weight.panel(panel) + (packed ? 0 : step * weight.step_bytes()); };
+
+  if (rows.size() <= blocking.tile_rows) {
+    const bool one_pass = packed || rows.size() <= blocking.one_pass_rows;
+    const int piece_depth = one_pass ? depth : kStreamedDepth;
+    for (int panel = panels.begin; panel < panels.end; ++panel) {
+      for (int step = 0; step < depth; step += piece_depth) {
+        const int end = std::min(step + piece_depth, depth);
+        multiply(kernels, linear, {rows, panel, {step, end}, one_pass ? at(panel, 0) + kLookAhead : at(panel, end)});
+      }
+    }
+    return;
+  }
+  const int block_depth =
+      round_up(ceil_div(depth, ceil_div(depth, blocking.depth)), packed ? kWidenedDepth : kRunSteps);
   for (int step = 0; step < depth; step += block_depth) {
-    const Range steps = {step, std::min(step + block_depth, depth)};
-    for (int panel = panels.begin; panel < panels.end; ++panel) multiply(kernels, linear, {rows, panel, steps});
+    const int end = std::min(step + block_depth, depth);
+    for (int panel = panels.begin; panel < panels.end; ++panel) {
+      const bool turns = panel + 1 == panels.end && end < depth;
+      multiply(kernels, linear, {rows, panel, {step, end}, turns ? at(panels.begin, end) : at(panel + 1, step)});
+    }
   }
 }
 
 void run_linear(Device& device, const Linear& linear) {
   round_input(device, linear);
-  const int blocks = ceil_div(linear.rows, kBlockRows);
-  const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), kTileRows);
-  for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels) {
-    const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
-    multiply_block(device.kernels(), linear, rows, panels);
-  });
+  const Blocking blocking = blocking_for(device.kernels(), linear.weight);
+  const int blocks = ceil_div(linear.rows, blocking.rows), panels = linear.weight.panels();
+  const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), blocking.tile_rows);
+  const auto multiply = [&](Range items) {
+    for_panels(items, panels, [&](int block, Range some) {
+      const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
+      multiply_block(device.kernels(), linear, rows, some);
+    });
+  };
+
+  ThreadPool& pool = device.pool();
+  const int items = blocks * panels;
+  if (blocking.panels == 1 || linear.rows <= blocking.tile_rows) {
+    return pool.for_ranges(items, 1, [&](int begin, int end, int /*thread*/) { multiply({begin, end}); });
+  }
+  // Small claims would spend their time on fetching the block, so threads take a few equal ones.
+  const int claims = std::min(items, pool.size() * std::max(items / (pool.size() * blocking.panels), 1));
+  pool.for_each(claims, [&](int claim, int /*thread*/) { multiply(part_of({0, items}, claims, claim)); });
 }
 
 }  // namespace octavo::cpu

@@ -8,9 +8,6 @@
 
 namespace octavo::cpu {
 
-// A block of the input stays in the L2 cache while panels of the weight stream past it.
-inline constexpr int kBlockRows = 96;
-
 // out = in * transpose(weight) + bias. `bias` may be null.
 struct Linear {
   const float* in;
@@ -21,24 +18,31 @@ struct Linear {
   std::byte* rounded;  // Has rounded_row_bytes for each row.
 };
 
-// The room that a row of input takes once it is rounded for a weight, or 0 if the weight takes plain inputs.
-size_t rounded_row_bytes(const OctavoFormat& format, int columns);
+// The room that a row of input takes once it is rounded for a weight, or 0 if no kernel would round it. A Matrix is an
+// OctavoWeight or a PackedMatrix.
+template <typename Matrix>
+size_t rounded_row_bytes(const Matrix& weight) {
+  const size_t runs = ceil_div(weight.columns, kRunSteps);
+  // An odd number of cache lines, so that neighbouring rows fall into different sets.
+  const auto padded = [](size_t bytes) { return round_up(bytes, 64) | 64; };
+  if (weight.format.input != OCTAVO_PLAIN) return padded(runs * sizeof(RoundedRun<int16_t>));
+  const bool is_bf16 = weight.format.packing == OCTAVO_PLAIN && weight.dtype == OCTAVO_BF16;
+  return is_bf16 ? padded(runs * kRunSteps / 2 * sizeof(Bf16Pair)) : 0;
+}
 
 void run_linear(Device& device, const Linear& linear);
 
 // Fills `rounded`, if the weight asks for that.
 void round_input(Device& device, const Linear& linear);
-// One thread's part of a linear, after round_input: up to kBlockRows rows, and some panels of its columns.
+// One thread's part of a linear, after round_input: a block of its rows, and some panels of its columns.
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
 
-// Shares out the panels of some blocks of rows, calling body(block, panels).
+// Calls body(block, panels) for some of the panels of several blocks, which are numbered through.
 template <typename Body>
-void for_panels(ThreadPool& pool, int blocks, int panels, const Body& body) {
-  pool.for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
-    for (int block = begin / panels; block * panels < end; ++block) {
-      body(block, Range{std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
-    }
-  });
+void for_panels(Range items, int panels, const Body& body) {
+  for (int block = items.begin / panels; block * panels < items.end; ++block) {
+    body(block, Range{std::max(items.begin - block * panels, 0), std::min(items.end - block * panels, panels)});
+  }
 }
 
 }  // namespace octavo::cpu

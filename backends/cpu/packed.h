@@ -19,6 +19,8 @@ namespace octavo::cpu {
 
 // Groups and rows are made of runs of this many steps.
 inline constexpr int kRunSteps = 32;
+// How far ahead of their use weights are prefetched, when they are read in order.
+inline constexpr size_t kLookAhead = 3072;
 inline constexpr size_t kLineBytes = kPanelWidth * sizeof(int32_t);
 
 constexpr int line_steps(OctavoPacking packing) { return packing == OCTAVO_INT4 || packing == OCTAVO_MXFP4 ? 8 : 4; }

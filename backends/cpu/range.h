@@ -7,6 +7,7 @@ namespace octavo::cpu {
 struct Range {
   int begin, end;
   int size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
 };
 
 // Part `index` of `range`, cut into `parts` that differ by one at most.

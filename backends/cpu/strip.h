@@ -30,11 +30,26 @@ constexpr size_t strip_index(size_t step, size_t column) {
   return (step / kInterleave<T> * kStripWidth + column) * kInterleave<T> + step % kInterleave<T>;
 }
 
+inline constexpr size_t kCacheLine = 64;
+
+// The strips of a weight's panel take turns, a cache line each, since memory is fastest when it is read in order.
+template <typename T>
+constexpr size_t panel_index(size_t step, size_t column) {
+  constexpr size_t kLine = kCacheLine / sizeof(T);
+  const size_t index = strip_index<T>(step, column % kStripWidth);
+  return (index / kLine * kPanelStrips + column / kStripWidth) * kLine + index % kLine;
+}
+
 // An E4M3 number. Its bits are cheapest to widen as those of an F16, so kernels read it as its value over kUnit.
 struct Fp8 {
   static constexpr float kUnit = 256;
 
   uint8_t bits;
+};
+
+// Two steps of a BF16 strip's column, or of a row that is rounded to BF16.
+struct Bf16Pair {
+  uint32_t bits;
 };
 
 // What a strip holds: an OctavoDType, or this.

@@ -28,16 +28,20 @@ bool is_vector(const PackedMatrix& shape) {
 }
 
 template <typename T>
-void pack_strip(const T* rows, int row_count, size_t columns, T* strip) {
+void pack_plain(const T* rows, int row_count, size_t columns, T* panel) {
   constexpr size_t kGroup = kInterleave<T>;
-  size_t step = 0;
-  for (; step + kGroup <= columns; step += kGroup) {
-    for (int row = 0; row < row_count; ++row) {
-      std::copy_n(rows + row * columns + step, kGroup, strip + strip_index<T>(step, row));
+  // A strip at a time, since more rows than that would evict each other.
+  for (int first = 0; first < row_count; first += kStripWidth) {
+    const int count = std::min(kStripWidth, row_count - first);
+    for (size_t step = 0; step < columns; step += kGroup) {
+      const T* const from = rows + first * columns + step;
+      T* const to = panel + panel_index<T>(step, first);
+      if (step + kGroup <= columns) {
+        for (int row = 0; row < count; ++row) std::copy_n(from + row * columns, kGroup, to + row * kGroup);
+      } else {
+        for (int row = 0; row < count; ++row) to[row * kGroup] = from[row * columns];
+      }
     }
-  }
-  for (int row = 0; step < columns && row < row_count; ++row) {
-    strip[strip_index<T>(step, row)] = rows[row * columns + step];
   }
 }
 
@@ -85,17 +89,13 @@ void pack_groups(const std::byte* source, const OctavoRowLayout& from, int rows,
 void pack_panel(const OctavoProgram& program, int weight, const PackedMatrix& stack, int panel, std::byte* staging) {
   const int first_row = panel % stack.panels() * kPanelWidth;
   const int row_count = std::min(kPanelWidth, stack.rows - first_row);
-  const size_t row_bytes = backend::row_bytes(program.weights[weight]);
   program.read_weight(program.reader, weight, panel / stack.panels() * stack.rows + first_row, row_count, staging);
   if (stack.format.packing != OCTAVO_PLAIN) {
     return pack_groups(staging, backend::row_layout(program.weights[weight]), row_count, stack.layout(),
                        stack.panel(panel));
   }
   with_type(stack.dtype, [&]<typename T>(T) {
-    for (int row = 0; row < row_count; row += kStripWidth) {
-      pack_strip(reinterpret_cast<const T*>(staging + row * row_bytes), std::min(kStripWidth, row_count - row),
-                 stack.columns, reinterpret_cast<T*>(stack.strip(panel * kPanelStrips + row / kStripWidth)));
-    }
+    pack_plain(reinterpret_cast<const T*>(staging), row_count, stack.columns, reinterpret_cast<T*>(stack.panel(panel)));
   });
 }
 
@@ -132,9 +132,9 @@ void read_int8_row(const PackedMatrix& matrix, int row, float* out) {
 void PackedMatrix::read_row(int row, float* out) const {
   with_type(dtype, [&]<typename T>(T) {
     if (format.packing == OCTAVO_INT8) return read_int8_row<T>(*this, row, out);
-    const T* stored = reinterpret_cast<const T*>(strip(row / kStripWidth));
+    const T* stored = reinterpret_cast<const T*>(panel(row / kPanelWidth));
     for (int i = 0; i < columns; ++i)
-      out[i] = hwy::ConvertScalarTo<float>(stored[strip_index<T>(i, row % kStripWidth)]);
+      out[i] = hwy::ConvertScalarTo<float>(stored[panel_index<T>(i, row % kPanelWidth)]);
   });
 }
 

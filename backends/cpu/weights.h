@@ -11,8 +11,9 @@
 
 namespace octavo::cpu {
 
-// A weight in its own dtype or packing, as a stack of `count` matrices. Each 16 rows of a matrix are the columns of a
-// strip, and zeros fill its last panel. A packed panel has a PanelLayout instead.
+// A weight in its own dtype or packing, as a stack of `count` matrices. Each 64 rows of a matrix are the columns of a
+// panel, and zeros fill its last panel and its last run. A plain panel goes by panel_index, and others by a
+// PanelLayout.
 struct PackedMatrix {
   OctavoDType dtype;
   OctavoFormat format;
@@ -20,14 +21,13 @@ struct PackedMatrix {
   std::byte* data;
 
   int panels() const { return ceil_div(rows, kPanelWidth); }
-  size_t step_bytes() const { return kStripWidth * element_bytes(dtype); }
-  size_t strip_bytes() const { return round_up(columns, 2) * step_bytes(); }
+  size_t step_bytes() const { return kPanelWidth * element_bytes(dtype); }  // Of a plain panel.
   PanelLayout layout() const {
     const int group = format.packing == OCTAVO_MXFP4 ? kRunSteps : format.group > 0 ? format.group : columns;
     return {format.packing, dtype, format.has_zeros != 0, group};
   }
   size_t panel_bytes() const {
-    return format.packing == OCTAVO_PLAIN ? kPanelStrips * strip_bytes()
+    return format.packing == OCTAVO_PLAIN ? round_up(columns, kRunSteps) * step_bytes()
                                           : layout().line_offset(columns - 1) + kLineBytes;
   }
   size_t bytes() const { return panel_bytes() * panels() * count; }
@@ -36,7 +36,6 @@ struct PackedMatrix {
   PackedMatrix operator[](int index) const {
     return {dtype, format, 1, rows, columns, data + panel_bytes() * panels() * index};
   }
-  std::byte* strip(int index) const { return data + index * strip_bytes(); }
   std::byte* panel(int index) const { return data + index * panel_bytes(); }
 
   // Of a plain or an INT8 matrix.

@@ -1,5 +1,12 @@
 // Products of INT4 and INT8 weights with inputs that are rounded to INT8.
 
+#if defined(OCTAVO_CPU_INTEGER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OCTAVO_CPU_INTEGER_INL_H
+#undef OCTAVO_CPU_INTEGER_INL_H
+#else
+#define OCTAVO_CPU_INTEGER_INL_H
+#endif
+
 #include <algorithm>
 #include <cstring>
 
@@ -49,17 +56,23 @@ void round_row(const float* in, int count, const OctavoFormat& format, std::byte
   for (int run = 0; run < count / kRunSteps; ++run) round_run(in + run * kRunSteps, runs[run].scale, runs[run]);
 }
 
+// Adds one run's exact sums to a vector of totals.
+HWY_INLINE void add_run(Word sums, Vector input_scale, Vector input_sum, Vector scale, Vector zero, float* totals) {
+  const Vector exact = hn::NegMulAdd(zero, input_sum, hn::ConvertTo(kFloats, sums));
+  hn::Store(hn::MulAdd(hn::Mul(exact, input_scale), scale, hn::Load(kFloats, totals)), kFloats, totals);
+}
+
 // One run of a few columns' weights. If kHeld, they are unpacked once and stay in registers while rows pass by, so
 // every loop over them must be unrolled.
 template <typename Way, bool kHeld>
 class RunWeights {
  public:
-  static constexpr int kVectors = 2, kColumns = kVectors * kLanes;
+  static constexpr int kVectors = kHeld ? 2 : std::min(kPanelWidth / kLanes, 8), kColumns = kVectors * kLanes;
   using Run = RoundedRun<typename Way::Number>;
 
-  HWY_INLINE RunWeights(const PanelReader<Way::kPacking>& reader, const std::byte* lines, int first_column)
-      : words_(lines + first_column * sizeof(int32_t)) {
-#pragma GCC unroll 2
+  HWY_INLINE RunWeights(PanelReader<Way::kPacking>& reader, const std::byte* lines, int first_column)
+      : reader_(reader), words_(lines + first_column * sizeof(int32_t)) {
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       scales_[v] = reader.scale(first_column + v * kLanes);
       zeros_[v] = reader.zero(first_column + v * kLanes);
@@ -74,17 +87,15 @@ class RunWeights {
     for (int i = 0; i < kFactors; ++i) {
       int32_t word = 0;
       std::memcpy(&word, reinterpret_cast<const std::byte*>(run.numbers) + i * sizeof word, sizeof word);
-#pragma GCC unroll 2
+#pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = Way::add(kHeld ? factors_[v][i] : unpack(v, i), hn::Set(kWords, word), sums[v]);
       }
     }
     const Vector input_scale = splat(run.scale), input_sum = splat(run.sum);
-#pragma GCC unroll 2
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      const Vector exact = hn::NegMulAdd(zeros_[v], input_sum, hn::ConvertTo(kFloats, Way::total(sums[v])));
-      float* const total = totals + v * kLanes;
-      hn::Store(hn::MulAdd(hn::Mul(exact, input_scale), scales_[v], hn::Load(kFloats, total)), kFloats, total);
+      add_run(Way::total(sums[v]), input_scale, input_sum, scales_[v], zeros_[v], totals + v * kLanes);
     }
   }
 
@@ -93,10 +104,11 @@ class RunWeights {
 
   HWY_INLINE Word unpack(int v, int index) const {
     const std::byte* const line = words_ + index / Way::kParts * kLineBytes;
-    if (index % Way::kParts == 0) look_ahead(line, v * kLanes);
+    if (index % Way::kParts == 0) reader_.look_ahead(v * kLanes);
     return Way::part(load_words(line, v * kLanes), index % Way::kParts);
   }
 
+  PanelReader<Way::kPacking>& reader_;
   const std::byte* words_;
   Word factors_[kVectors][kFactors];
   Vector scales_[kVectors], zeros_[kVectors];
@@ -131,17 +143,24 @@ HWY_INLINE void copy_rows(const IntegerProduct& product, const float* from, size
 }
 
 template <typename Way>
+HWY_NOINLINE void add_on_vectors(const IntegerProduct& product, float* totals) {
+  product.rows == 1 ? add_runs<Way, false>(product, totals) : add_runs<Way, true>(product, totals);
+}
+
+template <void (*kAdd)(const IntegerProduct& product, float* totals)>
 void multiply_integers(const IntegerProduct& product) {
   // The output's own rows may be a multiple of 4 KiB apart, and would then evict each other.
   alignas(64) float totals[kIntegerRows * kPanelWidth];
   if (product.columns < kPanelWidth) std::fill_n(totals, product.rows * kPanelWidth, 0.0F);
   copy_rows(product, product.start, product.start_stride, totals, kPanelWidth);
-  product.rows == 1 ? add_runs<Way, false>(product, totals) : add_runs<Way, true>(product, totals);
+  kAdd(product, totals);
   copy_rows(product, totals, kPanelWidth, product.out, product.out_stride);
 }
 
 template <typename Way>
-constexpr IntegerKernels kIntegers = {round_row<typename Way::Number>, multiply_integers<Way>};
+constexpr IntegerKernels kIntegers = {round_row<typename Way::Number>, multiply_integers<add_on_vectors<Way>>};
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#endif

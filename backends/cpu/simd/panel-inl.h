@@ -13,9 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
-// How far ahead of their use packed weights are prefetched.
-constexpr size_t kLookAhead = 3072;
-
 // Walks down a panel, holding the current group's scales and zeros as floats.
 template <OctavoPacking kPacking>
 class PanelReader {
@@ -25,6 +22,7 @@ class PanelReader {
       : layout_(steps.layout),
         bias_(bias),
         line_(steps.panel + layout_.line_offset(steps.first)),
+        fetched_(line_ + kLookAhead),
         steps_left_(layout_.group - steps.first % layout_.group) {
     for (int column = 0; column < kPanelWidth; column += kLanes) {
       hn::Store(splat(middle_number(kPacking) - bias), kFloats, zeros_ + column);
@@ -37,12 +35,20 @@ class PanelReader {
     if (steps_left_ == 0) {
       read_group(line_);
       line_ += layout_.lines_at();
+      for (; fetched_ < line_ + kLookAhead; fetched_ += kCacheLine) __builtin_prefetch(fetched_, 0, 2);
       steps_left_ = layout_.group;
     }
     const std::byte* const lines = line_;
     line_ += kRunSteps / line_steps(kPacking) * kLineBytes;
     steps_left_ -= kRunSteps;
     return lines;
+  }
+
+  // To be called for each vector of a line that is read. Memory is fetched in order, however it is read.
+  HWY_INLINE void look_ahead(int column) {
+    if (column % kStripWidth != 0) return;
+    __builtin_prefetch(fetched_, 0, 2);
+    fetched_ += kCacheLine;
   }
 
   HWY_INLINE Vector scale(int column) const { return hn::Load(kFloats, scales_ + column); }
@@ -53,9 +59,7 @@ class PanelReader {
   HWY_INLINE void read_scales(const std::byte* group) {
 #pragma GCC unroll 4
     for (int column = 0; column < kPanelWidth; column += kLanes) {
-      const T* const scales = reinterpret_cast<const T*>(group) + column;
-      if (column * sizeof(T) % 64 == 0) __builtin_prefetch(scales + kLookAhead / sizeof(T));
-      hn::Store(load_floats(scales), kFloats, scales_ + column);
+      hn::Store(load_floats(reinterpret_cast<const T*>(group) + column), kFloats, scales_ + column);
     }
   }
 
@@ -70,7 +74,6 @@ class PanelReader {
     }
     if (!layout_.has_zeros) return;
     const std::byte* const zeros = group + layout_.zeros_at();
-    __builtin_prefetch(zeros + kLookAhead);
 #pragma GCC unroll 4
     for (int column = 0; column < kPanelWidth; column += kLanes) {
       const Word zero = hn::Sub(hn::PromoteTo(kWords, load_bytes(zeros + column)), hn::Set(kWords, bias_));
@@ -80,7 +83,6 @@ class PanelReader {
 
   // The scales of E2M1 numbers that have been doubled. One that would be subnormal counts as zero.
   HWY_INLINE void read_exponents(const std::byte* group) {
-    __builtin_prefetch(group + kLookAhead);
 #pragma GCC unroll 4
     for (int column = 0; column < kPanelWidth; column += kLanes) {
       const auto exponents = hn::SaturatedSub(load_bytes(group + column), hn::Set(kBytes, 1));
@@ -93,16 +95,12 @@ class PanelReader {
   PanelLayout layout_;
   int bias_;
   const std::byte* line_;
+  const std::byte* fetched_;
   int steps_left_;
 };
 
 HWY_INLINE Word load_words(const std::byte* line, int column) {
   return hn::LoadU(kWords, reinterpret_cast<const int32_t*>(line) + column);
-}
-
-// Once for each cache line, if called for every vector.
-HWY_INLINE void look_ahead(const std::byte* line, int column) {
-  if (column % kStripWidth == 0) __builtin_prefetch(line + column * sizeof(int32_t) + kLookAhead);
 }
 
 }  // namespace octavo::cpu::HWY_NAMESPACE

@@ -1,5 +1,12 @@
 // Products with strips.
 
+#if defined(OCTAVO_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OCTAVO_CPU_PRODUCT_INL_H
+#undef OCTAVO_CPU_PRODUCT_INL_H
+#else
+#define OCTAVO_CPU_PRODUCT_INL_H
+#endif
+
 #include <algorithm>
 
 #include "cpu/kernels.h"
@@ -8,23 +15,57 @@
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
+// The cache lines that two steps of a strip reach into.
+template <typename T>
+constexpr size_t kPairLines = sizeof(T) == 4 ? 2 : 1;
+
+template <typename T>
+HWY_INLINE size_t pair_stride(size_t line_stride) {
+  return sizeof(T) == 1 ? 2 * kStripWidth : kPairLines<T> * line_stride;
+}
+
 // The vector of a strip that starts at `column`, for step kStep (0 or 1) of the pair of steps at `pair`.
 template <int kStep, typename T>
-HWY_INLINE Vector load_step(const T* pair, int column) {
-  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
-    const hn::RebindToUnsigned<Floats> words;
-    const auto both = hn::BitCast(words, hn::LoadU(hn::Repartition<T, Floats>(), pair + 2 * column));
-    return hn::BitCast(kFloats, kStep == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(words, 0xFFFF0000)));
+HWY_INLINE Vector load_step(const std::byte* pair, size_t line_stride, int column) {
+  if constexpr (sizeof(T) == 4) {
+    return load_floats(reinterpret_cast<const float*>(pair + kStep * line_stride) + column);
+  } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    const Word both = hn::LoadU(kWords, reinterpret_cast<const int32_t*>(pair) + column);
+    return hn::BitCast(kFloats, kStep == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(kWords, ~0xFFFF)));
   } else {
-    return load_floats(pair + kStep * kStripWidth + column);
+    return load_floats(reinterpret_cast<const T*>(pair) + kStep * kStripWidth + column);
   }
 }
 
+// Fetches a share of a Product's upcoming memory into the L2 cache, in order and at an even pace.
+class Fetcher {
+ public:
+  // For the pass over the product's steps that takes these strips.
+  HWY_INLINE Fetcher(const Product& product, int first_strip, int strips)
+      : step_(product.upcoming_step * strips / kPanelStrips),
+        next_(product.upcoming + product.upcoming_step * product.depth * first_strip / (2 * kPanelStrips)),
+        due_(next_) {}
+
+  HWY_INLINE void advance(int pairs) {
+    for (due_ += pairs * step_; next_ < due_; next_ += kCacheLine) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  size_t step_;
+  const std::byte* next_;
+  const std::byte* due_;
+};
+
 // In place. Left to choose among x86's three forms of the instruction, GCC moves sums between registers and spills
 // them.
+template <typename T>
 HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (std::is_same_v<T, Bf16Pair>) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
@@ -45,17 +86,18 @@ class Tile {
 
     const float* left = product.left + first_row * product.left_stride;
     const std::byte* const* run = product.strips + first_strip;
-    const std::byte* upcoming = product.upcoming;
+    const size_t line_stride = product.line_stride;
+    Fetcher fetcher(product, first_strip, kStrips);
     for (int done = 0; done < product.depth; done += product.run_depth, run += kPanelStrips) {
       Strips strips;
 #pragma GCC unroll 4
-      for (int s = 0; s < kStrips; ++s) strips[s] = reinterpret_cast<const T*>(run[s]);
+      for (int s = 0; s < kStrips; ++s) strips[s] = run[s];
       const float* const end = left + (std::min(product.run_depth, product.depth - done) & ~1);
-      for (; left != end; left += 2, upcoming += product.upcoming_step) {
-        add_step<0>(left, product.left_stride, strips, sums);
-        add_step<1>(left, product.left_stride, strips, sums);
-        advance(strips);
-        __builtin_prefetch(upcoming, 0, 2);
+      for (; left != end; left += 2) {
+        add_step<0>(left, product.left_stride, strips, line_stride, sums);
+        add_step<1>(left, product.left_stride, strips, line_stride, sums);
+        advance(strips, line_stride);
+        fetcher.advance(1);
       }
     }
 
@@ -69,24 +111,24 @@ class Tile {
 
  private:
   static constexpr int kVectors = kStrips * kStripWidth / kLanes;
-  static constexpr int kPairSize = 2 * kStripWidth;
-  static constexpr int kPrefetchDistance = 512 / sizeof(T);
   using Sums = Vector[kRows * kVectors];
-  using Strips = const T* [kStrips];
+  using Strips = const std::byte* [kStrips];
 
-  static HWY_INLINE void advance(Strips& strips) {
+  static HWY_INLINE void advance(Strips& strips, size_t line_stride) {
+    constexpr size_t kAhead = 512;  // For the cache's strips. It only hinders a panel, which is read in order.
 #pragma GCC unroll 4
     for (int s = 0; s < kStrips; ++s) {
-      __builtin_prefetch(strips[s] + kPrefetchDistance);
-      strips[s] += kPairSize;
+      if (line_stride == kCacheLine) __builtin_prefetch(strips[s] + kAhead);
+      strips[s] += pair_stride<T>(line_stride);
     }
   }
 
   template <int kStep>
-  static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, Sums& sums) {
+  static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, size_t line_stride,
+                                  Sums& sums) {
     const auto factor = [&](int row) HWY_ATTR { return splat(left[row * left_stride + kStep]); };
     const auto right = [&](int v) HWY_ATTR {
-      return load_step<kStep>(strips[v * kLanes / kStripWidth], v * kLanes % kStripWidth);
+      return load_step<kStep, T>(strips[v * kLanes / kStripWidth], line_stride, v * kLanes % kStripWidth);
     };
     // The tile's shorter side stays in registers while the other passes through.
     constexpr bool kTall = kRows >= kVectors;
@@ -98,7 +140,9 @@ class Tile {
     for (int p = 0; p < kPassing; ++p) {
       const Vector passing = kTall ? factor(p) : right(p);
 #pragma GCC unroll 16
-      for (int h = 0; h < kHeld; ++h) add_product(held[h], passing, sums[kTall ? p * kVectors + h : h * kVectors + p]);
+      for (int h = 0; h < kHeld; ++h) {
+        add_product<T>(held[h], passing, sums[kTall ? p * kVectors + h : h * kVectors + p]);
+      }
     }
   }
 };
@@ -123,15 +167,16 @@ HWY_INLINE void multiply_from(const Product& product, int row) {
 template <typename T>
 HWY_NOINLINE void add_steps(const Product& product, int begin, int end) {
   const int run = begin / product.run_depth, run_start = run * product.run_depth;
+  const size_t stride = product.line_stride;
   for (int column = 0; column < product.strip_count * kStripWidth; column += kLanes) {
-    const T* const strip = reinterpret_cast<const T*>(product.strips[run * kPanelStrips + column / kStripWidth]);
+    const std::byte* const strip = product.strips[run * kPanelStrips + column / kStripWidth];
     for (int row = 0; row < product.rows; ++row) {
       float* const out = product.out + row * product.out_stride + column;
       Vector sum = hn::LoadU(kFloats, out);
       for (int step = begin; step < end; ++step) {
-        const T* const pair = strip + strip_index<T>((step - run_start) & ~1, 0);
+        const std::byte* const pair = strip + (step - run_start) / 2 * pair_stride<T>(stride);
         const int lane = column % kStripWidth;
-        const Vector right = step % 2 == 0 ? load_step<0>(pair, lane) : load_step<1>(pair, lane);
+        const Vector right = step % 2 == 0 ? load_step<0, T>(pair, stride, lane) : load_step<1, T>(pair, stride, lane);
         sum = hn::MulAdd(splat(product.left[row * product.left_stride + step]), right, sum);
       }
       hn::StoreU(sum, kFloats, out);
@@ -147,3 +192,5 @@ void multiply(const Product& product) {
 
 }  // namespace octavo::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#endif

@@ -73,7 +73,7 @@ HWY_INLINE void widen_steps(const PackedSteps& steps, size_t depth, const Use& u
     for (const size_t end = first + kRunSteps; first < end; first += line_steps(kPacking), line += kLineBytes) {
 #pragma GCC unroll 8
       for (int column = 0; column < kPanelWidth; column += kLanes) {
-        look_ahead(line, column);
+        reader.look_ahead(column);
         widen_line(reader, line, column, [&](int step, Vector weights) HWY_ATTR { use(first, step, column, weights); });
       }
     }
