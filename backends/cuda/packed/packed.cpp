@@ -1,13 +1,10 @@
 #include "cuda/packed/packed.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 namespace octavo::cuda {
 namespace {
-
-int knob(const char* name, int value) { return std::getenv(name) ? std::atoi(std::getenv(name)) : value; }
 
 // Changing either of these changes the bits. Shorter segments would slow many rows, which pause after each.
 constexpr int kEnoughPanelSegments = 256;
@@ -20,12 +17,12 @@ constexpr int kSpareSharedBytes = 6 * 1024;  // For a norm's blocks.
 int count_shared_bytes(const Gpu& gpu, const PackedTile& tile, int cluster) {
   const int usable = gpu.shared_bytes - kSpareSharedBytes;
   if (tile.rows > kMostNarrowRows) return usable;
-  return usable * (cluster == 1 ? knob("SMEM1", 53) : knob("SMEM", 47)) / 100;
+  return usable * (cluster == 1 ? 3 : 2) / 5;
 }
 
 // Clusters for few rows are small, so that they spread evenly.
 int count_most_panels(const PackedTile& tile, int cluster) {
-  return cluster > 1 && tile.rows <= knob("FEW", kMostFewRows) ? knob("PANELS", 2) : tile.most_panels;
+  return cluster > 1 && tile.rows <= kMostFewRows ? 2 : tile.most_panels;
 }
 
 // A cluster lies within one of the chip's parts, whose sizes vary: 132 multiprocessors do not hold 32 clusters of 4.
