@@ -54,7 +54,7 @@ struct PackedPlan {
   int tile;  // In kPackedTiles.
   int panels;
   int cluster;       // 1, or a block for each segment.
-  int shared_bytes;  // The ring takes as many stages as fit in these.
+  int shared_bytes;  // The ring takes as many stages as fit in these, unless that is too few.
 };
 
 void multiply_packed_on_hopper(const Queue& queue, const Product& product, const PackedWeight& weight,

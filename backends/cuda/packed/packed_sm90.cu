@@ -21,6 +21,8 @@ constexpr int kGroupThreads = kPanelStrips * kWarpSize;
 constexpr int kChunkSlices = 2;
 constexpr int kSwizzleBytes = 1024;
 constexpr int kMaxStages = 32;
+// Whatever the plan. A stage is released during the next, so there must be two, and two always fit.
+constexpr int kWantedStages = 3;
 // As in linear/pipeline.cuh: with few rows the first filling keeps only this much under way.
 constexpr int kPacedBytes = 3 << 20;
 
@@ -123,9 +125,10 @@ __device__ void fill_stages(const Work& work, Ring& ring, const Copy& copy) {
 template <typename Shape>
 __device__ void stream_weight(const Work& work, Ring ring) {
   const Eviction eviction = work.row_tiles == 1 ? Eviction::kFirst : Eviction::kNormal;
+  bool is_first_filling = true;
   fill_stages<Shape>(work, ring, [&](int, int first_panel, int chunk) {
-    // Only this thread could begin that barrier's next phase.
-    if (!Shape::kWide && ring.parity == 0 && ring.stage >= work.paced_stages) {
+    is_first_filling = is_first_filling && ring.parity == 0;
+    if (is_first_filling && ring.stage >= work.paced_stages) {
       barrier_await(Ring{ring.start, ring.stage - work.paced_stages}.has_weight(), 0);
     }
     barrier_arrive_expecting(ring.has_weight(), work.panels_bytes);
@@ -365,8 +368,9 @@ void launch_tiles(const Queue& queue, void (*kernel)(Work), const Product& produ
             box_rows = Shape::kRows <= kMostFewRows ? Shape::kRows : std::min(Shape::kRows, readable_rows);
   const int input_bytes = kChunkSlices * box_rows * kInputRowBytes;
   const int panels_bytes = plan.panels * weight.stack.chunk.bytes();
-  const int stages =
-      std::min({kMaxStages, (plan.shared_bytes - kSwizzleBytes) / (input_bytes + panels_bytes), block_chunks});
+  const auto fitting = [&](int bytes) { return (bytes - kSwizzleBytes) / (input_bytes + panels_bytes); };
+  const int stages = std::min(
+      {std::max(fitting(plan.shared_bytes), kWantedStages), fitting(queue.gpu.shared_bytes), kMaxStages, block_chunks});
   const int ring_bytes = std::max(stages * (input_bytes + panels_bytes),
                                   stages * input_bytes + (Shape::kRows - box_rows) * kInputRowBytes);
   const int scratch_bytes = plan.cluster == 1 ? 0 : sizeof(float) * Shape::kRows * plan.panels * kPanelRows;
