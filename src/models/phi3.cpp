@@ -13,7 +13,9 @@ void build_phi3(const Config& given, Builder& builder) {
   if (rope.type == "su" || rope.type == "yarn") rope.type = "longrope";  // Its names in the first checkpoints.
   const Decoder decoder = read_decoder(config, all_sliding(config), rope, builder);
   GatedMlp mlp = read_mlp(config);
-  mlp.fused = true;
+  // GPTQModel splits the MLP's in two.
+  const std::string gate = "model.layers.0.mlp.gate_proj";
+  mlp.fused = !builder.weights().has(gate + ".qweight") && !builder.weights().has(gate + ".weight");
   build_decoder(decoder, SelfAttention{.fused = true}, mlp, builder);
 }
 

@@ -88,7 +88,7 @@ def ranges(weight, groups, scheme):
 
 
 def quantize(module, weight, scheme, extreme_zeros=True):
-    """To the nearest. With `extreme_zeros` some zeros are the least or the largest, at which GPTQ's borrow and carry."""
+    """To the nearest. With `extreme_zeros` some zeros are the least or the largest, where GPTQ's borrow and carry."""
     groups = column_groups(module, scheme, weight.shape[1])
     low, high = ranges(weight, groups, scheme)
     top = 2**scheme.bits - 1

@@ -108,6 +108,14 @@ def test_the_comparison_notices_the_other_convention_of_zeros(folders_of, copy_o
     assert errors(cpu_scores(folder), reference(folders_of("gptq-zeros")[1], "float32")).max() > 1000 * TOLERANCE
 
 
+def split_gate_up(name, tensor):
+    if "gate_up_proj" not in name:
+        return {name: tensor}
+    halves = [tensor] * 2 if name.endswith("g_idx") else tensor.chunk(2, 1)
+    names = [name.replace("gate_up", half) for half in ("gate", "up")]
+    return {name: half.contiguous().clone() for name, half in zip(names, halves, strict=True)}
+
+
 SPELLINGS = {
     "no format is v1": ("gptq-zeros", {"checkpoint_format": None}),
     "format": ("gptq-v2-zeros", {"checkpoint_format": None, "format": "gptq_v2"}),
@@ -117,6 +125,7 @@ SPELLINGS = {
     "no g_idx": ("gptq", replace("g_idx", None)),
     "static groups": ("gptq", {"desc_act": True, "static_groups": True}),
     "AutoGPTQ's biases": ("gptq", beside("scales", bias=lambda scales: torch.zeros_like(scales[0]))),
+    "GPTQModel's Phi-3": ("gptq-phi3", split_gate_up),
     "float32 scales": ("gptq", replace("scales", torch.Tensor.float)),
     "capitals": ("awq", {"version": "GEMM"}),
     "substrings": ("awq-shared-expert", {"modules_to_not_convert": ["gate"]}),

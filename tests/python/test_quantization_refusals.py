@@ -21,7 +21,7 @@ def folders_of(tmp_path_factory):
 
 
 def refusal(folder, *flags):
-    with pytest.raises(RuntimeError, match="exited with [12]:") as raised, serve_ids(folder, "cpu", *flags):
+    with pytest.raises(RuntimeError, match=r"exited with [12]:") as raised, serve_ids(folder, "cpu", *flags):
         pass
     return str(raised.value).splitlines()[-1]
 

@@ -106,7 +106,11 @@ def check_against_dense(folder, dequantized):
     (dense / "config.json").write_text(json.dumps(config))
     stored = load_file(folder / "model.safetensors")
     kept = [name for name in stored if name.rpartition(".")[0] not in dequantized or name.endswith(".bias")]
-    save_tensors({name: stored[name] for name in kept} | {f"{m}.weight": w for m, w in dequantized.items()}, dense)
+    tensors = {name: stored[name] for name in kept} | {f"{m}.weight": w for m, w in dequantized.items()}
+    for gate in [name for name in tensors if config["model_type"] == "phi3" and ".gate_proj." in name]:
+        halves = tensors.pop(gate), tensors.pop(gate.replace("gate", "up"))  # GPTQModel has split them.
+        tensors[gate.replace("gate", "gate_up")] = torch.cat(halves)
+    save_tensors(tensors, dense)
     assert dequantized
     assert errors(cpu_scores(folder), rounded_logprobs(dense, "float32")).max() < TOLERANCE
 
@@ -246,7 +250,7 @@ GPTQMODEL_CASES = {
     "default": ("biased", {}),
     "v1-zeros": ("llama", {"sym": False, "group_size": 16}),
     "v2-zeros": ("llama", {"sym": False, "group_size": 16, "format": "gptq_v2"}),
-    "8-bits": ("llama", {"bits": 8, "sym": False, "group_size": -1}),
+    "8-bits": ("llama", {"bits": 8, "sym": False, "group_size": -1, "act_group_aware": False}),
     "ordered-ragged": ("ragged", ORDERED),
     "dynamic": ("llama", {"dynamic": OVERRIDES}),
     "head": ("llama", {"lm_head": True}),
@@ -280,4 +284,5 @@ def test_gptqmodel(tmp_path, monkeypatch, name):
 
     reader = gptqmodel.GPTQModel.load(str(folder), backend=backend, device="cpu", dtype=torch.float16)
     modules = {key: module for key, module in reader.model.named_modules() if hasattr(module, "qweight")}
+    monkeypatch.undo()  # OCTAVO_BUILD may be relative.
     check_against_dense(folder, {key: dequantize(module) for key, module in modules.items()})
