@@ -1,4 +1,4 @@
-"""The shapes of the models that the GPU benchmarks run, and random checkpoints of them."""
+"""The shapes of the models that the benchmarks run, and random checkpoints of them."""
 
 import json
 import math
@@ -28,6 +28,14 @@ LLAMA_8B: Config = {
         "high_freq_factor": 4,
         "original_max_position_embeddings": 8192,
     },
+}
+LLAMA_1B: Config = LLAMA_8B | {
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "head_dim": 64,
+    "rope_scaling": None,
+    "tie_word_embeddings": True,
 }
 QWEN3_06B: Config = {
     "model_type": "qwen3",
