@@ -109,10 +109,17 @@ inline bool has_dot() {
 
 #elif HWY_TARGET == HWY_NEON_WITHOUT_AES && HWY_ARCH_ARM_A64
 
+// Debian 12's assembler refuses sdot in code for Armv8.0, so it is encoded here, from the registers' numbers.
+asm(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".set .Lnumber_v\\n, \\n\n"
+    ".endr");
+
 template <OctavoPacking kOf>
 struct Dot : Quads<kOf, true> {
   static HWY_INLINE Word add(Word weights, Word inputs, Word sum) {
-    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(weights.raw), "w"(inputs.raw));
+    asm(".inst 0x4E809400 + .Lnumber_%0 + (.Lnumber_%1 << 5) + (.Lnumber_%2 << 16)"
+        : "+w"(sum.raw)
+        : "w"(weights.raw), "w"(inputs.raw));
     return sum;
   }
 };

@@ -82,7 +82,9 @@ class RunWeights {
   }
 
   HWY_INLINE void add_product(const Run& run, float* totals) const {
-    Word sums[kVectors] = {};
+    Word sums[kVectors];  // Empty braces would not clear Highway's Arm vectors.
+#pragma GCC unroll 8
+    for (Word& sum : sums) sum = hn::Zero(kWords);
 #pragma GCC unroll 16
     for (int i = 0; i < kFactors; ++i) {
       int32_t word = 0;
