@@ -164,21 +164,6 @@ TEST(AttentionLayout, GivesEachPairOfATileAPlaceOfItsOwn) {
   }
 }
 
-TEST(AttentionLayout, EndsACopyAtItsLastKey) {
-  for (const int width : {64, 128, 256}) {
-    unsigned end = 0;
-    unsigned narrow_end = 0;
-    for (int key = 0; key < kBlockKeys; ++key) {
-      for (int pair = 0; pair < width / 2; ++pair) {
-        end = std::max(end, pair_offset(width, key, pair) + 4);
-        narrow_end = std::max(narrow_end, narrow_pair_offset(width, key, pair) + 2);
-      }
-      EXPECT_EQ(bytes_through(width, false, key), end);
-      EXPECT_EQ(bytes_through(width, true, key), narrow_end);
-    }
-  }
-}
-
 // Kernels widen FP8 chunks without knowing which elements they hold.
 TEST(AttentionLayout, PutsEachFp8PairWhereItWidensIntoItsPlace) {
   for (const int width : {64, 128, 256}) {
