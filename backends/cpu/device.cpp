@@ -46,6 +46,7 @@ OctavoDeviceInfo Device::describe() const {
       .f32_values = true,
       .keeps_rule = true,
       .int8_inputs = true,
+      .bf16_inputs = kernels_.pairs.multiply != nullptr,
       .int8_input_group = kRunSteps,  // Products scale the sum of each run anyway.
   };
   const int threads = pool_.size();

@@ -151,10 +151,8 @@ class Experts::Round {
   template <typename Body>
   void for_blocks(int weight, const Body& body) const {
     const std::vector<Block>& blocks = experts_.blocks_;
-    const int count = weights_.matrix(weight).panels();
-    pool_.for_ranges(static_cast<int>(blocks.size()) * count, 1, [&](int begin, int end, int /*thread*/) {
-      for_panels({begin, end}, count, [&](int block, Range panels) { body(blocks[block], panels); });
-    });
+    for_panels(pool_, static_cast<int>(blocks.size()), weights_.matrix(weight).panels(),
+               [&](int block, Range panels) { body(blocks[block], panels); });
   }
 
   // The product with matrix `index` of a stack.

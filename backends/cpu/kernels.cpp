@@ -29,7 +29,9 @@ struct Choice {
 #include <hwy/highway.h>
 
 #include "cpu/simd/integer-inl.h"
+#include "cpu/simd/integer-tiles-inl.h"
 #include "cpu/simd/logits-inl.h"
+#include "cpu/simd/pair-inl.h"
 #include "cpu/simd/product-inl.h"
 #include "cpu/simd/recurrence-inl.h"
 #include "cpu/simd/row-inl.h"
@@ -73,6 +75,16 @@ inline void add_choices(std::vector<Choice>& choices) {
   kernels.int4 = kIntegers<Dot<OCTAVO_INT4>>;
   kernels.int8 = kIntegers<Dot<OCTAVO_INT8>>;
   choices.push_back({HWY_TARGET, kernels, has_dot});
+#if HWY_TARGET == HWY_AVX3
+  kernels.isa = "avx512-bf16";
+  kernels.pairs = {round_to_pairs, multiply_even<Bf16Pair>, kernels.blocking};
+  choices.push_back({HWY_TARGET, kernels, [] { return has_dot() && has_fast_pairs(); }});
+  kernels.isa = "amx";
+  kernels.int4.multiply = multiply_integers<IntegerTiles<OCTAVO_INT4>::add>;
+  kernels.int8.multiply = multiply_integers<IntegerTiles<OCTAVO_INT8>::add>;
+  kernels.pairs = {round_to_pairs, multiply_tiles, {.tile_rows = kMostTileRows, .rows = 256, .depth = 2048}};
+  choices.push_back({HWY_TARGET, kernels, [] { return has_dot() && has_pairs() && amx::enable(); }});
+#endif
 }
 
 }  // namespace octavo::cpu::HWY_NAMESPACE

@@ -31,12 +31,12 @@ struct Product {
   const std::byte* const* strips;
   int strip_count;
   int run_depth;
-  size_t line_stride = kCacheLine;  // From one cache line of a strip to its next.
+  bool is_panel = false;  // The strips are one run, and take turns as panel_index says.
   const float* start = kZeroRow;
   size_t start_stride = 0;
   float* out;
   size_t out_stride;
-  // Memory that a later product needs: `upcoming_step` more bytes of it are prefetched for each two steps.
+  // Memory that a later product needs: with a panel, `upcoming_step` bytes of it are fetched for each two steps.
   const std::byte* upcoming = nullptr;
   size_t upcoming_step = 0;
 };
@@ -44,7 +44,6 @@ struct Product {
 // How a large product is cut up: a block of its input stays in the L2 cache while panels of the weight stream past.
 struct Blocking {
   int tile_rows = kTileRows, rows = 96, depth = 1024;
-  int panels = 1;         // A thread that fetches a block should take about this many.
   int one_pass_rows = 0;  // Up to this many, a product reads a panel once, from start to end.
 };
 

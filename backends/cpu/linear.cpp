@@ -7,8 +7,6 @@ namespace {
 
 // The steps of a packed panel that are widened at once: few enough to stay in the L1 cache.
 constexpr int kWidenedDepth = 3 * kRunSteps;
-// A lone tile that needs several passes over a plain panel takes this many steps of it while it fetches the next.
-constexpr int kStreamedDepth = 4 * kRunSteps;
 
 // Some rows of the input, times some steps of one panel of the weight.
 struct Piece {
@@ -105,7 +103,7 @@ void multiply_plain(const Kernels& kernels, const Linear& linear, const Piece& p
   const size_t upcoming_step = round_up(ceil_div((paired ? 4 : 2) * weight.step_bytes(), tiles), kPanelStrips);
   for_tiles(linear, piece, left, [&](Product& product, int tile) {
     product.strips = strips;
-    product.line_stride = kPanelStrips * kCacheLine;
+    product.is_panel = true;
     product.upcoming = piece.upcoming + tile * upcoming_step * left.depth / 2;
     product.upcoming_step = upcoming_step;
     (paired ? kernels.pairs.multiply : kernels.multiply[weight.dtype])(product);
@@ -165,6 +163,46 @@ void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece&
   }
 }
 
+void multiply_piece(const Kernels& kernels, const Linear& linear, const Piece& piece) {
+  const OctavoFormat& format = linear.weight.format;
+  if (format.packing == OCTAVO_PLAIN) return multiply_plain(kernels, linear, piece);
+  (format.input == OCTAVO_PLAIN ? multiply_widened : multiply_rounded)(kernels, linear, piece);
+}
+
+// For a single tile of rows, which mostly waits for memory. If it needs several passes over a plain panel, it takes a
+// little at a time and fetches the next meanwhile: more if it has many sums to put aside each time.
+void stream_panel(const Kernels& kernels, const Linear& linear, const Blocking& blocking, Range rows, int panel) {
+  const PackedMatrix& weight = linear.weight;
+  const int depth = weight.columns;
+  if (weight.format.packing != OCTAVO_PLAIN || rows.size() <= blocking.one_pass_rows) {
+    return multiply_piece(kernels, linear, {rows, panel, {0, depth}, weight.panel(panel) + kLookAhead});
+  }
+  const int piece_depth = rows.size() <= kTileRows ? 128 : 512;
+  for (int step = 0; step < depth; step += piece_depth) {
+    const int end = std::min(step + piece_depth, depth);
+    multiply_plain(kernels, linear, {rows, panel, {step, end}, weight.panel(panel) + end * weight.step_bytes()});
+  }
+}
+
+void multiply_in_blocks(const Kernels& kernels, const Linear& linear, const Blocking& blocking, Range rows,
+                        Range panels) {
+  const PackedMatrix& weight = linear.weight;
+  const bool packed = weight.format.packing != OCTAVO_PLAIN;
+  const int depth = weight.columns;
+  const int block_depth =
+      round_up(ceil_div(depth, ceil_div(depth, blocking.depth)), packed ? kWidenedDepth : kRunSteps);
+  const auto at = [&](int panel, int step) {
+    return packed ? nullptr : weight.panel(panel) + step * weight.step_bytes();
+  };
+  for (int step = 0; step < depth; step += block_depth) {
+    const int end = std::min(step + block_depth, depth);
+    for (int panel = panels.begin; panel < panels.end; ++panel) {
+      const bool turns = panel + 1 == panels.end && end < depth;
+      multiply_piece(kernels, linear, {rows, panel, {step, end}, turns ? at(panels.begin, end) : at(panel + 1, step)});
+    }
+  }
+}
+
 }  // namespace
 
 void round_input(Device& device, const Linear& linear) {
@@ -182,55 +220,20 @@ void round_input(Device& device, const Linear& linear) {
 }
 
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
-  const PackedMatrix& weight = linear.weight;
-  const bool packed = weight.format.packing != OCTAVO_PLAIN, rounded = weight.format.input != OCTAVO_PLAIN;
-  const auto multiply = rounded ? multiply_rounded : packed ? multiply_widened : multiply_plain;
-  const Blocking blocking = blocking_for(kernels, weight);
-  const int depth = weight.columns;
-  const auto at = [&](int panel, int step) { return weight.panel(panel) + (packed ? 0 : step * weight.step_bytes()); };
-
-  if (rows.size() <= blocking.tile_rows) {
-    const bool one_pass = packed || rows.size() <= blocking.one_pass_rows;
-    const int piece_depth = one_pass ? depth : kStreamedDepth;
-    for (int panel = panels.begin; panel < panels.end; ++panel) {
-      for (int step = 0; step < depth; step += piece_depth) {
-        const int end = std::min(step + piece_depth, depth);
-        multiply(kernels, linear, {rows, panel, {step, end}, one_pass ? at(panel, 0) + kLookAhead : at(panel, end)});
-      }
-    }
-    return;
-  }
-  const int block_depth =
-      round_up(ceil_div(depth, ceil_div(depth, blocking.depth)), packed ? kWidenedDepth : kRunSteps);
-  for (int step = 0; step < depth; step += block_depth) {
-    const int end = std::min(step + block_depth, depth);
-    for (int panel = panels.begin; panel < panels.end; ++panel) {
-      const bool turns = panel + 1 == panels.end && end < depth;
-      multiply(kernels, linear, {rows, panel, {step, end}, turns ? at(panels.begin, end) : at(panel + 1, step)});
-    }
-  }
+  const Blocking blocking = blocking_for(kernels, linear.weight);
+  if (rows.size() > blocking.tile_rows) return multiply_in_blocks(kernels, linear, blocking, rows, panels);
+  for (int panel = panels.begin; panel < panels.end; ++panel) stream_panel(kernels, linear, blocking, rows, panel);
 }
 
 void run_linear(Device& device, const Linear& linear) {
   round_input(device, linear);
   const Blocking blocking = blocking_for(device.kernels(), linear.weight);
-  const int blocks = ceil_div(linear.rows, blocking.rows), panels = linear.weight.panels();
+  const int blocks = ceil_div(linear.rows, blocking.rows);
   const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), blocking.tile_rows);
-  const auto multiply = [&](Range items) {
-    for_panels(items, panels, [&](int block, Range some) {
-      const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
-      multiply_block(device.kernels(), linear, rows, some);
-    });
-  };
-
-  ThreadPool& pool = device.pool();
-  const int items = blocks * panels;
-  if (blocking.panels == 1 || linear.rows <= blocking.tile_rows) {
-    return pool.for_ranges(items, 1, [&](int begin, int end, int /*thread*/) { multiply({begin, end}); });
-  }
-  // Small claims would spend their time on fetching the block, so threads take a few equal ones.
-  const int claims = std::min(items, pool.size() * std::max(items / (pool.size() * blocking.panels), 1));
-  pool.for_each(claims, [&](int claim, int /*thread*/) { multiply(part_of({0, items}, claims, claim)); });
+  for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels) {
+    const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
+    multiply_block(device.kernels(), linear, rows, panels);
+  });
 }
 
 }  // namespace octavo::cpu

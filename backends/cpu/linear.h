@@ -37,12 +37,14 @@ void round_input(Device& device, const Linear& linear);
 // One thread's part of a linear, after round_input: a block of its rows, and some panels of its columns.
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
 
-// Calls body(block, panels) for some of the panels of several blocks, which are numbered through.
+// Shares out the panels of some blocks of rows, calling body(block, panels).
 template <typename Body>
-void for_panels(Range items, int panels, const Body& body) {
-  for (int block = items.begin / panels; block * panels < items.end; ++block) {
-    body(block, Range{std::max(items.begin - block * panels, 0), std::min(items.end - block * panels, panels)});
-  }
+void for_panels(ThreadPool& pool, int blocks, int panels, const Body& body) {
+  pool.for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
+    for (int block = begin / panels; block * panels < end; ++block) {
+      body(block, Range{std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
+    }
+  });
 }
 
 }  // namespace octavo::cpu

@@ -32,6 +32,9 @@ constexpr size_t strip_index(size_t step, size_t column) {
 
 inline constexpr size_t kCacheLine = 64;
 
+// From one cache line of a strip to its next.
+constexpr size_t line_stride(bool is_panel) { return (is_panel ? kPanelStrips : 1) * kCacheLine; }
+
 // The strips of a weight's panel take turns, a cache line each, since memory is fastest when it is read in order.
 template <typename T>
 constexpr size_t panel_index(size_t step, size_t column) {

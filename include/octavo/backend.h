@@ -62,6 +62,9 @@ typedef struct OctavoDeviceInfo {
   /* Which inputs it can round; see OctavoFormat. The first two are for linears whose checkpoint allows it. */
   uint8_t fp8_inputs;  /* For FP8 weights with a group of 0 or 128: to FP8, in the weight's groups. */
   uint8_t int8_inputs; /* For INT8 weights with a group of 0 and no zeros: to INT8, in whole rows. */
+  /* In a BF16 program, even with `f32_values`: to BF16, for plain weights, and attention's scaled
+   * queries and its softmax's results. Those products may take subnormal numbers for zero. */
+  uint8_t bf16_inputs;
   /* If above 0, for all other INT4 and INT8 weights in a 16-bit program, experts' too: to INT8, in
    * groups of this many columns, or the weight's if those are smaller. */
   int32_t int8_input_group;

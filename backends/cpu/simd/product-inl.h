@@ -15,20 +15,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace octavo::cpu::HWY_NAMESPACE {
 
-// The cache lines that two steps of a strip reach into.
+// From one pair of a strip's steps to the next.
 template <typename T>
-constexpr size_t kPairLines = sizeof(T) == 4 ? 2 : 1;
-
-template <typename T>
-HWY_INLINE size_t pair_stride(size_t line_stride) {
-  return sizeof(T) == 1 ? 2 * kStripWidth : kPairLines<T> * line_stride;
+constexpr size_t pair_stride(bool is_panel) {
+  return 2 * kStripWidth * sizeof(T) * line_stride(is_panel) / kCacheLine;
 }
 
 // The vector of a strip that starts at `column`, for step kStep (0 or 1) of the pair of steps at `pair`.
 template <int kStep, typename T>
-HWY_INLINE Vector load_step(const std::byte* pair, size_t line_stride, int column) {
+HWY_INLINE Vector load_step(const std::byte* pair, bool is_panel, int column) {
   if constexpr (sizeof(T) == 4) {
-    return load_floats(reinterpret_cast<const float*>(pair + kStep * line_stride) + column);
+    return load_floats(reinterpret_cast<const float*>(pair + kStep * line_stride(is_panel)) + column);
   } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
     const Word both = hn::LoadU(kWords, reinterpret_cast<const int32_t*>(pair) + column);
     return hn::BitCast(kFloats, kStep == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(kWords, ~0xFFFF)));
@@ -73,7 +70,7 @@ HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 
 // The outputs of kRows rows and kStrips strips, held in registers while whole pairs of steps are added to them. Every
 // loop over them must be unrolled.
-template <typename T, int kRows, int kStrips>
+template <typename T, bool kIsPanel, int kRows, int kStrips>
 class Tile {
  public:
   static HWY_INLINE void multiply(const Product& product, int first_row, int first_strip) {
@@ -86,18 +83,17 @@ class Tile {
 
     const float* left = product.left + first_row * product.left_stride;
     const std::byte* const* run = product.strips + first_strip;
-    const size_t line_stride = product.line_stride;
     Fetcher fetcher(product, first_strip, kStrips);
     for (int done = 0; done < product.depth; done += product.run_depth, run += kPanelStrips) {
       Strips strips;
 #pragma GCC unroll 4
-      for (int s = 0; s < kStrips; ++s) strips[s] = run[s];
+      for (int s = 0; s < kStrips; ++s) strips[s] = kIsPanel ? run[0] + s * kCacheLine : run[s];
       const float* const end = left + (std::min(product.run_depth, product.depth - done) & ~1);
       for (; left != end; left += 2) {
-        add_step<0>(left, product.left_stride, strips, line_stride, sums);
-        add_step<1>(left, product.left_stride, strips, line_stride, sums);
-        advance(strips, line_stride);
-        fetcher.advance(1);
+        add_step<0>(left, product.left_stride, strips, sums);
+        add_step<1>(left, product.left_stride, strips, sums);
+        advance(strips);
+        if (kIsPanel) fetcher.advance(1);
       }
     }
 
@@ -114,21 +110,22 @@ class Tile {
   using Sums = Vector[kRows * kVectors];
   using Strips = const std::byte* [kStrips];
 
-  static HWY_INLINE void advance(Strips& strips, size_t line_stride) {
+  static HWY_INLINE void advance(Strips& strips) {
     constexpr size_t kAhead = 512;  // For the cache's strips. It only hinders a panel, which is read in order.
 #pragma GCC unroll 4
     for (int s = 0; s < kStrips; ++s) {
-      if (line_stride == kCacheLine) __builtin_prefetch(strips[s] + kAhead);
-      strips[s] += pair_stride<T>(line_stride);
+      if (!kIsPanel) __builtin_prefetch(strips[s] + kAhead);
+      strips[s] += pair_stride<T>(kIsPanel);
     }
   }
 
   template <int kStep>
-  static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, size_t line_stride,
-                                  Sums& sums) {
-    const auto factor = [&](int row) HWY_ATTR { return splat(left[row * left_stride + kStep]); };
+  static HWY_INLINE void add_step(const float* left, size_t left_stride, const Strips& strips, Sums& sums) {
+    left += kStep;
+    asm("" : "+r"(left));  // Or else GCC keeps an offset for each row and step, and runs out of registers.
+    const auto factor = [&](int row) HWY_ATTR { return splat(left[row * left_stride]); };
     const auto right = [&](int v) HWY_ATTR {
-      return load_step<kStep, T>(strips[v * kLanes / kStripWidth], line_stride, v * kLanes % kStripWidth);
+      return load_step<kStep, T>(strips[v * kLanes / kStripWidth], kIsPanel, v * kLanes % kStripWidth);
     };
     // The tile's shorter side stays in registers while the other passes through.
     constexpr bool kTall = kRows >= kVectors;
@@ -148,35 +145,42 @@ class Tile {
 };
 
 // Takes as many strips at once as the registers hold, since few rows need many to hide the latency of their sums.
-template <typename T, int kRows>
+template <typename T, bool kIsPanel, int kRows>
 HWY_NOINLINE void multiply_rows(const Product& product, int first_row) {
   constexpr int kFit = kAccumulators * kLanes / (kRows * kStripWidth);
   constexpr int kStrips = kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
   for (int strip = 0; strip < product.strip_count; strip += kStrips) {
-    Tile<T, kRows, kStrips>::multiply(product, first_row, strip);
+    Tile<T, kIsPanel, kRows, kStrips>::multiply(product, first_row, strip);
   }
 }
 
-template <typename T, int kRows = std::min(kTileRows, kAccumulators* kLanes / kStripWidth)>
+template <typename T, bool kIsPanel, int kRows = std::min(kTileRows, kAccumulators* kLanes / kStripWidth)>
 HWY_INLINE void multiply_from(const Product& product, int row) {
-  for (; row + kRows <= product.rows; row += kRows) multiply_rows<T, kRows>(product, row);
-  if constexpr (kRows > 1) multiply_from<T, kRows - 1>(product, row);
+  for (; row + kRows <= product.rows; row += kRows) multiply_rows<T, kIsPanel, kRows>(product, row);
+  if constexpr (kRows > 1) multiply_from<T, kIsPanel, kRows - 1>(product, row);
+}
+
+// All but an odd last step. Panels of FP8 are packed, and never come here.
+template <typename T>
+void multiply_even(const Product& product) {
+  product.is_panel ? multiply_from<T, sizeof(T) != 1>(product, 0) : multiply_from<T, false>(product, 0);
 }
 
 // For the steps that do not come in pairs. Outside the tile, where a second exit from the loop would cost registers.
 template <typename T>
 HWY_NOINLINE void add_steps(const Product& product, int begin, int end) {
   const int run = begin / product.run_depth, run_start = run * product.run_depth;
-  const size_t stride = product.line_stride;
+  const bool is_panel = product.is_panel;
   for (int column = 0; column < product.strip_count * kStripWidth; column += kLanes) {
     const std::byte* const strip = product.strips[run * kPanelStrips + column / kStripWidth];
     for (int row = 0; row < product.rows; ++row) {
       float* const out = product.out + row * product.out_stride + column;
       Vector sum = hn::LoadU(kFloats, out);
       for (int step = begin; step < end; ++step) {
-        const std::byte* const pair = strip + (step - run_start) / 2 * pair_stride<T>(stride);
+        const std::byte* const pair = strip + (step - run_start) / 2 * pair_stride<T>(is_panel);
         const int lane = column % kStripWidth;
-        const Vector right = step % 2 == 0 ? load_step<0, T>(pair, stride, lane) : load_step<1, T>(pair, stride, lane);
+        const Vector right =
+            step % 2 == 0 ? load_step<0, T>(pair, is_panel, lane) : load_step<1, T>(pair, is_panel, lane);
         sum = hn::MulAdd(splat(product.left[row * product.left_stride + step]), right, sum);
       }
       hn::StoreU(sum, kFloats, out);
@@ -186,7 +190,7 @@ HWY_NOINLINE void add_steps(const Product& product, int begin, int end) {
 
 template <typename T>
 void multiply(const Product& product) {
-  multiply_from<T>(product, 0);
+  multiply_even<T>(product);
   if (product.depth % 2 != 0) add_steps<T>(product, product.depth - 1, product.depth);
 }
 

@@ -41,6 +41,7 @@ Tokens random_tokens(int count, uint64_t seed) {
 Program::Program(const OctavoDeviceInfo& device, OctavoDType program_dtype)
     : dtype(program_dtype),
       value_dtype(device.f32_values != 0 ? OCTAVO_F32 : program_dtype),
+      input_dtype(device.bf16_inputs != 0 && program_dtype == OCTAVO_BF16 ? OCTAVO_BF16 : value_dtype),
       limits{.slots = 35,
              .tokens = 129,
              .outputs = 67,

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "conformance/harness/weight.h"
+#include "conformance/harness/estimate.h"
 
 namespace octavo::conformance {
 
@@ -90,12 +90,17 @@ class Program {
   const float* optional_row(int weight, int row = 0) const {
     return weight == OCTAVO_NONE ? nullptr : weights[weight].row(row);
   }
+  // A row as the product with a weight takes it, but for any rounding that the weight's format asks for.
+  Estimate as_input(const Estimate& row, int weight) const {
+    return weights[weight].is_packed() || input_dtype == value_dtype ? row : rounded(row, input_dtype);
+  }
   // The values that no op reads.
   std::vector<int> results() const;
   // As in "linear(embed[64])[131]".
   std::string describe(int value, int depth = 4) const;
 
   OctavoDType dtype, value_dtype;
+  OctavoDType input_dtype;  // What plain products and attention round values to.
   OctavoPacking cache_packing = OCTAVO_PLAIN;
   OctavoLimits limits;
   std::vector<OctavoOp> ops;

@@ -153,10 +153,10 @@ Estimate Reference::compute(int value, int position) {
       return add(stored(op.add_positions.in, position),
                  exact(weights[op.add_positions.table].row(position + op.add_positions.offset), width));
     case OCTAVO_OP_NORM: return norm(op.norm, value, position);
-    case OCTAVO_OP_LINEAR:
-      return capped(
-          linear(stored(op.linear.in, position), weights[op.linear.weight], program_.optional_row(op.linear.bias)),
-          op.linear.softcap);
+    case OCTAVO_OP_LINEAR: {
+      const Estimate in = program_.as_input(stored(op.linear.in, position), op.linear.weight);
+      return capped(linear(in, weights[op.linear.weight], program_.optional_row(op.linear.bias)), op.linear.softcap);
+    }
     case OCTAVO_OP_ACTIVATION:
       return activation(op.activation, stored(op.activation.in, position), program_.value_dtype);
     case OCTAVO_OP_ROPE_STORE:
@@ -236,7 +236,11 @@ const Reference::Cached& Reference::cached(const OctavoRopeStore& op, int positi
 Estimate Reference::attention(const OctavoAttention& op, int position) {
   const OctavoCacheGroup& group = program_.groups[op.cache.group];
   const size_t width = group.head_dim;
-  const Estimate& queries = stored(op.in, position);
+  Estimate queries = stored(op.in, position);
+  // They are scaled first, so even exact ones are rounded.
+  for (size_t i = 0; program_.input_dtype != program_.value_dtype && i < queries.size(); ++i) {
+    queries.set(i, rounded(queries[i], program_.input_dtype));
+  }
   std::vector<const Cached*> past;
   const int first = group.window > 0 ? std::max(position + 1 - group.window, 0) : 0;
   for (int j = first; j <= position; ++j) past.push_back(&cached(program_.writer(op.in).rope_store, j));
@@ -257,7 +261,7 @@ Estimate Reference::attention(const OctavoAttention& op, int position) {
       scores.variance.push_back(arithmetic_variance(sinks[head]));
       values.emplace_back(zeros, 0);
     }
-    weighted_sum(softmax(std::move(scores)), values, width, program_.value_dtype, &out.value[head * width],
+    weighted_sum(softmax(std::move(scores)), values, width, program_.input_dtype, &out.value[head * width],
                  &out.variance[head * width]);
   }
   return out;

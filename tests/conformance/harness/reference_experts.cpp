@@ -20,8 +20,9 @@ Estimate result_of(const Program& program, const OctavoExperts& op, int expert, 
   const int all = op.count + op.shared;
   const Weight& up_stack = program.weights[op.up];
   const float* order = program.optional_row(op.order, expert);
-  const Estimate up = linear(order == nullptr ? in : gather(in, order, up_stack.columns), up_stack,
-                             program.optional_row(op.up_bias, expert), expert, all);
+  const Estimate ordered = order == nullptr ? in : gather(in, order, up_stack.columns);
+  const Estimate up =
+      linear(program.as_input(ordered, op.up), up_stack, program.optional_row(op.up_bias, expert), expert, all);
   Estimate h(up.size() / 2);
   for (size_t i = 0; i < h.size(); ++i) h.set(i, rounded(gated(up[i], up[h.size() + i], op.limit), program.dtype));
   return rounded(linear(h, program.weights[op.down], program.optional_row(op.down_bias, expert), expert, all),
@@ -47,7 +48,8 @@ bool could_swap(Number a, Number b) {
 }  // namespace
 
 Estimate mix_experts(const Program& program, const OctavoExperts& op, const Estimate& in) {
-  const Estimate scores = linear(in, program.weights[op.router], program.optional_row(op.router_bias));
+  const Estimate scores =
+      linear(program.as_input(in, op.router), program.weights[op.router], program.optional_row(op.router_bias));
   std::vector<int> ranked(op.count);
   std::iota(ranked.begin(), ranked.end(), 0);
   std::ranges::sort(ranked, {}, [&](int expert) { return std::pair(-scores.value[expert], expert); });
