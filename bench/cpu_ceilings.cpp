@@ -129,7 +129,7 @@ double tile_peak(int threads) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  const int threads = count == 2 ? std::atoi(arguments[1]) : 0;
+  const int threads = count == 2 ? static_cast<int>(std::strtol(arguments[1], nullptr, 10)) : 0;
   if (threads < 1) {
     std::fputs("usage: ceilings THREADS\n", stderr);
     return 2;

@@ -122,7 +122,8 @@ void read_int8_row(const PackedMatrix& matrix, int row, float* out) {
     const int zero = layout.has_zeros ? group[layout.zeros_at() + column] : middle_number(OCTAVO_INT8);
     const uint8_t* const words = group + layout.lines_at() + column * kSteps;
     for (int step = 0; step < std::min(layout.group, matrix.columns - first); ++step) {
-      out[first + step] = static_cast<float>(words[step / kSteps * kLineBytes + step % kSteps] - zero) * scale;
+      const int number = words[step / kSteps * kLineBytes + step % kSteps];
+      out[first + step] = static_cast<float>(number - zero) * scale;
     }
   }
 }

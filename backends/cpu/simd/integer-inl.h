@@ -102,7 +102,7 @@ class RunWeights {
   }
 
  private:
-  static constexpr int kFactors = sizeof(Run::numbers) / sizeof(int32_t);
+  static constexpr int kFactors = kRunSteps * sizeof(typename Way::Number) / sizeof(int32_t);
 
   HWY_INLINE Word unpack(int v, int index) const {
     const std::byte* const line = words_ + index / Way::kParts * kLineBytes;
@@ -119,7 +119,7 @@ class RunWeights {
 template <typename Way, bool kManyRows>
 HWY_INLINE void add_runs(const IntegerProduct& product, float* totals) {
   using Weights = RunWeights<Way, kManyRows>;
-  using Run = typename Weights::Run;
+  using Run = Weights::Run;
   const int rows = kManyRows ? product.rows : 1, columns = product.columns;
   const size_t stride = product.left_stride;
   PanelReader<Way::kPacking> reader(product.right, Way::kBias);
