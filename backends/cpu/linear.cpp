@@ -58,6 +58,18 @@ void multiply_ragged(Product product, int columns, const Multiply& multiply) {
   for (int row = 0; row < product.rows; ++row) std::copy_n(buffer[row], columns, out + row * out_stride);
 }
 
+// Aims a product at some of a piece's rows. Past the first steps, it goes on from its own output.
+template <typename AnyProduct>
+void aim(AnyProduct& product, const Linear& linear, const Piece& piece, Range rows) {
+  const int first_column = piece.panel * kPanelWidth;
+  const bool goes_on = piece.steps.begin > 0;
+  product.rows = rows.size();
+  product.out_stride = linear.weight.rows;
+  product.out = linear.out + rows.begin * product.out_stride + first_column;
+  product.start = goes_on ? product.out : linear.bias ? linear.bias + first_column : kZeroRow;
+  product.start_stride = goes_on ? product.out_stride : 0;
+}
+
 // Calls multiply(product, tile's index) for each tile. The products lack their right-hand side.
 template <typename Multiply>
 void for_tiles(const Linear& linear, const Piece& piece, const Left& left, const Multiply& multiply) {
@@ -69,19 +81,12 @@ void for_tiles(const Linear& linear, const Piece& piece, const Left& left, const
       .left_stride = left.stride,
       .strip_count = ceil_div(columns, kStripWidth),
       .run_depth = left.depth,
-      .start = linear.bias ? linear.bias + first_column : kZeroRow,
-      .out_stride = static_cast<size_t>(weight.rows),
   };
   const int tiles = ceil_div(piece.rows.size(), left.tile_rows);
   for (int index = 0; index < tiles; ++index) {
     const Range tile = part_of(piece.rows, tiles, index);
-    product.rows = tile.size();
+    aim(product, linear, piece, tile);
     product.left = left.numbers + tile.begin * left.stride;
-    product.out = linear.out + tile.begin * product.out_stride + first_column;
-    if (piece.steps.begin > 0) {
-      product.start = product.out;
-      product.start_stride = product.out_stride;
-    }
     if (columns == kPanelWidth) {
       multiply(product, index);
     } else {
@@ -146,19 +151,12 @@ void multiply_rounded(const Kernels& kernels, const Linear& linear, const Piece&
       .depth = piece.steps.size(),
       .left_stride = rounded_row_bytes(weight),
       .right = {weight.layout(), weight.panel(piece.panel), piece.steps.begin},
-      .start = linear.bias ? linear.bias + first_column : kZeroRow,
-      .out_stride = static_cast<size_t>(weight.rows),
   };
   const int parts = ceil_div(piece.rows.size(), kIntegerRows);
   for (int index = 0; index < parts; ++index) {
     const Range rows = part_of(piece.rows, parts, index);
-    product.rows = rows.size();
+    aim(product, linear, piece, rows);
     product.left = linear.rounded + rows.begin * product.left_stride;
-    product.out = linear.out + rows.begin * product.out_stride + first_column;
-    if (piece.steps.begin > 0) {
-      product.start = product.out;
-      product.start_stride = product.out_stride;
-    }
     integer_kernels(kernels, weight).multiply(product);
   }
 }
