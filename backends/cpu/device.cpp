@@ -27,11 +27,8 @@ int thread_count(const OctavoDeviceOptions& options) {
 
 }  // namespace
 
-Device::Device(const OctavoDeviceOptions& options) : kernels_(choose_kernels(isa_cap())), pool_(thread_count(options)) {
-  if (options.index != 0) {
-    throw backend::Failure(OCTAVO_UNAVAILABLE, "there is no CPU device " + std::to_string(options.index) + ", only 0");
-  }
-}
+Device::Device(const OctavoDeviceOptions& options)
+    : kernels_(choose_kernels(isa_cap())), pool_(thread_count(options)) {}
 
 OctavoDeviceInfo Device::describe() const {
   const HostMemory memory = host_memory();

@@ -40,6 +40,7 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
       attention_(device, cache_, program),
       experts_(device, weights_, program),
       delta_rule_(device, weights_, pages, program),
+      transfers_(device, program.peers),
       turns_(turns_bytes(program), "the rotations") {
   for (const OctavoOp* op : ops_of(program)) ops_.push_back(*op);
 }
@@ -65,6 +66,13 @@ void Executor::run(const Batch& batch) {
       case OCTAVO_OP_EXPERTS: run(op.experts, batch); break;
       case OCTAVO_OP_DELTA_RULE: run(op.delta_rule, batch); break;
       case OCTAVO_OP_GATHER: run(op.gather, batch); break;
+      case OCTAVO_OP_SUM: transfers_.sum(whole(op.transfer.in, batch), row(op.transfer.out, 0)); break;
+      case OCTAVO_OP_JOIN:
+        transfers_.join(whole(op.transfer.in, batch), width(op.transfer.in), row(op.transfer.out, 0),
+                        width(op.transfer.out));
+        break;
+      case OCTAVO_OP_SEND: transfers_.send(whole(op.transfer.in, batch)); break;
+      case OCTAVO_OP_RECEIVE: transfers_.receive(whole(op.transfer.out, batch)); break;
     }
   }
 }
@@ -80,7 +88,12 @@ void Executor::for_rows(int value, const Batch& batch, const Body& body) {
 
 void Executor::run(const OctavoEmbed& op, const Batch& batch) {
   for_rows(op.out, batch, [&](int i) {
-    weights_.matrix(op.table).read_row(batch.rows[i].token, row(op.out, i));
+    const int index = batch.rows[i].token - op.first_token;
+    if (index < 0 || index >= weights_.rows(op.table)) {
+      std::fill_n(row(op.out, i), width(op.out), 0.0F);
+      return;
+    }
+    weights_.matrix(op.table).read_row(index, row(op.out, i));
     kernels_.scale_by(row(op.out, i), op.scale, width(op.out), row(op.out, i));
   });
 }

@@ -14,6 +14,7 @@
 #include "cpu/kv_cache.h"
 #include "cpu/memory.h"
 #include "cpu/pages.h"
+#include "cpu/transfers.h"
 #include "cpu/weights.h"
 
 namespace octavo::cpu {
@@ -34,6 +35,9 @@ class Executor {
 
  private:
   int row_count(int value, const Batch& batch) const;
+  std::span<float> whole(int value, const Batch& batch) const {
+    return {row(value, 0), row(value, row_count(value, batch))};
+  }
   // Calls body(row) for each row of a value.
   template <typename Body>
   void for_rows(int value, const Batch& batch, const Body& body);
@@ -65,6 +69,7 @@ class Executor {
   Attention attention_;
   Experts experts_;
   DeltaRule delta_rule_;
+  Transfers transfers_;
   // Each row's cosines and then sines, kept for as long as a step's ops use the same frequencies and scale.
   Memory turns_;
   std::optional<std::pair<int, float>> turns_key_;

@@ -36,7 +36,7 @@ void check_cache(const OctavoProgram& program) {
 }
 
 void check_op(const OctavoOp& op) {
-  require_known("op", op.kind, OCTAVO_OP_GATHER);
+  require_known("op", op.kind, OCTAVO_OP_RECEIVE);
   if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
   if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
   if (op.kind == OCTAVO_OP_EXPERTS && (op.experts.chosen < 1 || op.experts.chosen > op.experts.count)) {

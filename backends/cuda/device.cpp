@@ -39,7 +39,7 @@ bool portable_kernels_wanted() {
 }  // namespace
 
 Device::Device(const OctavoDeviceOptions& options)
-    : index_(options.index),
+    : index_(options.local_rank),
       host_threads_(options.threads > 0 ? options.threads : std::max<int>(1, std::thread::hardware_concurrency())) {
   if (const int count = count_gpus(); index_ < 0 || index_ >= count) {
     unavailable("there is no GPU " + std::to_string(index_) + " among the " + std::to_string(count) + " visible");

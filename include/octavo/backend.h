@@ -3,12 +3,12 @@
  *
  * - A struct that begins with `size` may grow at its end; its writer sets `size` to its sizeof.
  *   The others never change within one OCTAVO_BACKEND_VERSION.
- * - Pointers that the core passes are valid during the call only.
+ * - Pointers that the core passes are valid during the call only, but for OctavoPeers.
  * - Calls on one device never overlap, but may come from different threads.
  * - No exception crosses: a function that can fail returns a status and fills in `error`.
  *
- * The rule: a row's bits depend only on its sequence's tokens, the weights, the program and the
- * device. They do not depend on the other rows of a step, on how the sequence was cut into spans,
+ * The rule: a row's bits depend only on its sequence's tokens, the weights, the programs and the
+ * devices. They do not depend on the other rows of a step, on how the sequence was cut into spans,
  * or on which slot and pages it was given. */
 
 #ifndef OCTAVO_BACKEND_H
@@ -44,8 +44,11 @@ typedef enum OctavoDType { OCTAVO_F32 = 0, OCTAVO_F16 = 1, OCTAVO_BF16 = 2 } Oct
 
 typedef struct OctavoDeviceOptions {
   size_t size;
-  int32_t index;   /* Which of the back end's devices. */
   int32_t threads; /* Host threads to compute with; 0 leaves it to the back end. */
+  /* Which of this host's ranks the process is, and so which device it takes. Ranks that share a
+   * device divide its cores and memory, and `describe` tells of this one's part. */
+  int32_t local_rank, local_ranks;
+  uint8_t has_own_cpus; /* A launcher has divided the host's cores already, by the affinity masks. */
 } OctavoDeviceOptions;
 
 typedef struct OctavoDeviceInfo {
@@ -147,11 +150,12 @@ static inline OctavoRowLayout octavo_row_layout(OctavoFormat format, OctavoDType
   return row;
 }
 
-/* out = table[token] * scale. The table may also be a linear's weight, and on a device with an
- * `int8_input_group` it may then be INT8. */
+/* out = table[token - first_token] * scale, or zeros if the table has no such row. The table may also be a linear's
+ * weight, and on a device with an `int8_input_group` it may then be INT8. */
 typedef struct OctavoEmbed {
   int32_t out, table;
   float scale;
+  int32_t first_token;
 } OctavoEmbed;
 
 /* out = in + table[position + offset]. */
@@ -169,8 +173,8 @@ typedef struct OctavoNorm {
   float epsilon, weight_offset;
 } OctavoNorm;
 
-/* out = in * transpose(weight) + bias, accumulated in F32. `bias` is optional. The linear that
- * writes the logits may have a softcap c above 0, which turns each x into c * tanh(x / c). */
+/* out = in * transpose(weight) + bias, accumulated in F32. `bias` is optional. A linear that
+ * writes logits may have a softcap c above 0, which turns each x into c * tanh(x / c). */
 typedef struct OctavoLinear {
   int32_t in, out, weight, bias;
   float softcap;
@@ -279,6 +283,15 @@ typedef struct OctavoSelect {
   int32_t in, out;
 } OctavoSelect;
 
+/* A value that moves between ranks; see OctavoPeers. All of them have the same rows in a step.
+ *  - SUM: out is the F32 sum of the `in` of this stage's ranks, added in their order.
+ *  - JOIN: out has their `in` side by side, as far as its width reaches. Both are logits.
+ *  - SEND, which has no `out`, gives `in` to the next RECEIVE, which has no `in`, of the same rank
+ *    of the next stage. */
+typedef struct OctavoTransfer {
+  int32_t in, out;
+} OctavoTransfer;
+
 typedef enum OctavoOpKind {
   OCTAVO_OP_EMBED = 0,
   OCTAVO_OP_ADD_POSITIONS = 1,
@@ -291,7 +304,11 @@ typedef enum OctavoOpKind {
   OCTAVO_OP_GATE = 8,
   OCTAVO_OP_EXPERTS = 9,
   OCTAVO_OP_DELTA_RULE = 10,
-  OCTAVO_OP_GATHER = 11
+  OCTAVO_OP_GATHER = 11,
+  OCTAVO_OP_SUM = 12,
+  OCTAVO_OP_JOIN = 13,
+  OCTAVO_OP_SEND = 14,
+  OCTAVO_OP_RECEIVE = 15
 } OctavoOpKind;
 
 typedef struct OctavoOp {
@@ -310,6 +327,7 @@ typedef struct OctavoOp {
     OctavoExperts experts;
     OctavoDeltaRule delta_rule;
     OctavoGather gather;
+    OctavoTransfer transfer;
   };
 } OctavoOp;
 
@@ -329,6 +347,27 @@ typedef struct OctavoLimits {
   int32_t top_logprobs;
 } OctavoLimits;
 
+/* A model may be cut into stages of layers, and each stage shared among ranks. Each has a process, a
+ * device and a program of its own, and all get the same steps, though a stage may be at a later one
+ * than the next. In a pipeline no step has a token of OCTAVO_NONE.
+ *
+ * The functions move host memory, for values or to set up a faster way. They may be called from
+ * `load` until `unload`, one at a time. They block, and cannot fail: a lost rank ends all processes. */
+typedef struct OctavoPeers {
+  size_t size;
+  int32_t rank, ranks; /* Within the stage. */
+  int32_t stage, stages;
+  void* context;
+  /* Each of the stage's ranks fills the first `bytes` of its outbox, which is aligned to 64 bytes, and
+   * calls `exchange`. parts[r] then shows rank r's, until the next `exchange`. Each one has a new outbox. */
+  size_t outbox_bytes;
+  void* (*outbox)(void* context);
+  void (*exchange)(void* context, size_t bytes, const void** parts);
+  /* To the next stage and from the one before, with equal sizes. `send` may wait for its `receive`. */
+  void (*send)(void* context, const void* data, size_t bytes);
+  void (*receive)(void* context, void* data, size_t bytes);
+} OctavoPeers;
+
 typedef struct OctavoProgram {
   size_t size;
   OctavoDType dtype;           /* Of all weights but those that are said to be F32. */
@@ -338,15 +377,17 @@ typedef struct OctavoProgram {
   const OctavoOp* const* ops;
   const OctavoValue* values;
   const OctavoWeight* weights;
-  const OctavoCacheGroup* cache_groups;
+  const OctavoCacheGroup* cache_groups; /* In a pipeline, some may have a layer that no op uses. */
   uint64_t arena_bytes;
-  /* The value that `sample` reads: output rows, written by a linear. It alone is always F32; the
-   * other values have the program's dtype, or F32 if the device asks for `f32_values`. */
+  /* The value that `sample` reads: output rows, written by a linear or a JOIN. Logits alone are always
+   * F32; the other values have the program's dtype, or F32 if the device asks for `f32_values`. All
+   * stages but the last have OCTAVO_NONE, and get no queries whatever their spans' outputs. */
   int32_t logits;
   /* Writes rows of a weight to host memory, as its format says. It cannot fail, and many
    * threads may call it at once during `load`. */
   void (*read_weight)(void* reader, int32_t weight, int32_t first_row, int32_t row_count, void* out);
   void* reader;
+  const OctavoPeers* peers; /* NULL for a lone rank. In `measure` it may lack its functions. */
 } OctavoProgram;
 
 /* The memory that a program needs. */

@@ -10,6 +10,8 @@
 #include "cli/dump.h"
 #include "cli/plan.h"
 #include "cli/settings.h"
+#include "cluster/children.h"
+#include "engine/ranks.h"
 #include "loadgen/run.h"
 
 namespace octavo {
@@ -23,6 +25,8 @@ std::vector<Option> all_options_of(Settings&... settings) {
 }
 
 void run(std::span<char*> arguments) {
+  if (arguments.size() == 1 && std::string_view(arguments.front()) == kChildArgument) run_child_rank();
+
   EngineOptions engine;
   ServerOptions server;
   BatchOptions batch;

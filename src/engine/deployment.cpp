@@ -93,6 +93,8 @@ void check_options(const EngineOptions& options) {
   check_choice("kv_cache_dtype", options.kv_cache_dtype, {"auto", "fp8", "fp8_e4m3"});
   check_choice("load_format", options.load_format, {"auto", "hf", "safetensors", "dummy"});
   check_choice("scheduling_policy", options.scheduling_policy, {"fcfs", "priority"});
+  check_range("tensor_parallel_size", options.tensor_parallel_size, 1, kMostTensorRanks);
+  check_range("pipeline_parallel_size", options.pipeline_parallel_size, 1, 64);
   check_range("max_model_len", options.max_model_len, 1, 1 << 24);
   check_range("max_num_seqs", options.max_num_seqs, 1, 1 << 14);
   check_range("max_num_batched_tokens", options.max_num_batched_tokens, 1, 1 << 20);
@@ -130,30 +132,8 @@ OctavoLimits choose_limits(const EngineOptions& options, const Program& program,
       .outputs = std::min(std::max(slots, kMinOutputRows), tokens),
       .positions = program.max_model_len,
       .page_size = options.block_size.value_or(device.page_size),
-      .top_logprobs = std::min(options.max_logprobs, program.vocab_size()),
+      .top_logprobs = std::min(options.max_logprobs, program.vocab_size),
   };
-}
-
-double attention_parity(const Program& program) {
-  // Attention kernels reach about this share of the arithmetic rate of matrix products.
-  constexpr double kAttentionEfficiency = 0.75;
-  double per_token = 0;
-  double per_key = 0;
-  for (const OctavoOp& op : program.ops) {
-    if (op.kind == OCTAVO_OP_ATTENTION) {
-      const double work = 2.0 * program.values[op.attention.in].width;
-      const int window = program.cache_groups[op.attention.cache.group].window;
-      per_key += window == 0 ? work : 0;
-      per_token += work * window;
-    } else if (op.kind == OCTAVO_OP_LINEAR && program.values[op.linear.in].rows == OCTAVO_ROWS_TOKENS) {
-      per_token += static_cast<double>(program.values[op.linear.in].width) * program.values[op.linear.out].width;
-    } else if (op.kind == OCTAVO_OP_EXPERTS) {
-      per_token += 3.0 * (op.experts.chosen + op.experts.shared) * program.values[op.experts.in].width *
-                   program.weights[op.experts.down].columns;
-    }
-  }
-  constexpr double kNever = 1e9;
-  return per_key == 0 ? kNever : kAttentionEfficiency * per_token / per_key;
 }
 
 }  // namespace octavo

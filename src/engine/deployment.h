@@ -10,6 +10,8 @@
 
 namespace octavo {
 
+inline constexpr int kMostTensorRanks = 128;
+
 // What can be told without a model. These all throw InvalidArgument naming the flag.
 void check_options(const EngineOptions& options);
 
@@ -17,8 +19,5 @@ BuildOptions choose_build(const EngineOptions& options, const Config& config, Qu
                           const OctavoDeviceInfo& device);
 
 OctavoLimits choose_limits(const EngineOptions& options, const Program& program, const OctavoDeviceInfo& device);
-
-// See Budget::attention_parity.
-double attention_parity(const Program& program);
 
 }  // namespace octavo

@@ -23,7 +23,7 @@ struct Engine::State {
                            : nullptr),
         has_host_pages(model.scheduling.cache.host_pages > 0),
         metrics(info.max_model_len),
-        loop(std::move(model.worker), model.scheduling, metrics) {}
+        loop(std::move(model.runner), model.scheduling, metrics) {}
 
   void check(const Request& request) const {
     check_request(request, info);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "engine/memory_plan.h"
@@ -7,16 +8,15 @@
 #include "engine/options.h"
 #include "schedule/scheduler.h"
 #include "text/tokenizer/tokenizer.h"
-#include "worker/worker.h"
+#include "worker/runner.h"
 
 namespace octavo {
 
 struct LoadedModel {
   ModelInfo info;
   std::optional<Tokenizer> tokenizer;
-  Worker worker;  // With its cache allocated.
+  std::unique_ptr<Runner> runner;  // With its cache allocated.
   SchedulerOptions scheduling;
-  MemoryPlan memory;
 };
 
 // What loading would find, from the config alone. It throws as loading does, but not for want of memory.

@@ -16,16 +16,20 @@ int mask_helpers() {
 
 }  // namespace
 
-Loop::Loop(Worker worker, const SchedulerOptions& options, Metrics& metrics)
+Loop::Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, Metrics& metrics)
     : metrics_(metrics),
-      worker_(std::move(worker)),
-      max_steps_in_flight_(worker_.device().describe().max_steps_in_flight),
+      runner_(std::move(runner)),
+      is_pipeline_(options.stages > 1),
       scheduler_(options),
       mask_makers_(mask_helpers()),
       stats_{.pages = options.cache.pages},
-      thread_([this] { run(); }) {}
+      thread_([this] { run(); }) {
+  // The thread may be asleep, or stuck on a lost rank.
+  runner_->watch([this](const std::string& cause) { fail(cause); });
+}
 
 Loop::~Loop() {
+  runner_->watch(nullptr);
   {
     const std::lock_guard lock(mutex_);
     is_closing_ = true;
@@ -77,14 +81,14 @@ bool Loop::receive() {
   std::unique_lock lock(mutex_);
   if (scheduler_.is_idle()) {
     scheduler_.check_idle();
-    has_news_.wait(lock, [&] { return is_closing_ || !arrivals_.empty() || !aborts_.empty(); });
+    has_news_.wait(lock, [&] { return is_closing_ || failure_ || !arrivals_.empty() || !aborts_.empty(); });
   }
-  if (is_closing_) return false;
+  if (is_closing_ || failure_) return false;
   std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
   const std::vector<SequenceId> aborts = std::exchange(aborts_, {});
+  for (Arrival& arrival : arrivals) mailboxes_.emplace(arrival.job.id, std::move(arrival.mailbox));
   lock.unlock();
 
-  for (Arrival& arrival : arrivals) mailboxes_.emplace(arrival.job.id, std::move(arrival.mailbox));
   for (Arrival& arrival : arrivals) {
     if (arrival.guide) guides_.emplace(arrival.job.id, std::move(*arrival.guide));
     scheduler_.add(std::move(arrival.job));
@@ -94,10 +98,10 @@ bool Loop::receive() {
 }
 
 void Loop::launch() {
-  while (!owes_sample_ && std::ssize(in_flight_) < max_steps_in_flight_) {
+  while (!owes_sample_ && std::ssize(in_flight_) < runner_->max_steps_in_flight()) {
     std::optional<Step> step = scheduler_.schedule();
     if (!step) break;
-    worker_.forward(*step);
+    runner_->forward(*step);
     metrics_.step_tokens.observe(static_cast<double>(step->tokens.size()));
     in_flight_.push_back(std::move(*step));
     ++steps_;
@@ -107,23 +111,24 @@ void Loop::launch() {
 }
 
 // A mask depends on the token before it. So a step with guided draws samples only once the step
-// before it is done, and the masks are made while the device runs its forward pass.
+// before it is done, and the masks are made while the device runs its forward pass. In a pipeline,
+// a sequence is not in a step until its last token is known.
 void Loop::sample_if_ready() {
   std::vector<std::pair<Guide*, int>> guided;
   for (const Draw& draw : guides_.empty() ? std::vector<Draw>{} : scheduler_.last_draws()) {
     if (const auto found = guides_.find(draw.id); found != guides_.end()) guided.emplace_back(&found->second, draw.row);
   }
-  owes_sample_ = !guided.empty() && in_flight_.size() > 1;
+  owes_sample_ = !guided.empty() && in_flight_.size() > 1 && !is_pipeline_;
   if (owes_sample_) return;
 
   std::vector<const uint32_t*> masks(guided.empty() ? 0 : in_flight_.back().queries.size());
   mask_makers_.for_each(guided.size(), [&](size_t index) { guided[index].first->prepare_mask(); });
   for (const auto& [guide, row] : guided) masks[row] = guide->mask();
-  worker_.sample(in_flight_.back(), masks);
+  runner_->sample(in_flight_.back(), masks);
 }
 
 void Loop::retire() {
-  std::vector<Progress> reports = scheduler_.retire(worker_.wait(in_flight_.front()));
+  std::vector<Progress> reports = scheduler_.retire(runner_->wait(in_flight_.front()));
   in_flight_.pop_front();
   publish_stats();
   for (Progress& progress : reports) deliver(std::move(progress));
@@ -141,8 +146,9 @@ void Loop::deliver(Progress progress) {
 
 void Loop::forget(SequenceId id) {
   scheduler_.abort(id);
-  mailboxes_.erase(id);
   guides_.erase(id);
+  const std::lock_guard lock(mutex_);
+  mailboxes_.erase(id);
 }
 
 void Loop::publish_stats() {
@@ -159,13 +165,17 @@ void Loop::publish_stats() {
   };
 }
 
+// For any thread. The first cause stands.
 void Loop::fail(const std::string& cause) {
   std::unique_lock lock(mutex_);
+  if (failure_) return;
   failure_ = cause;
+  has_news_.notify_one();
   const std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
+  const auto mailboxes = mailboxes_;
   lock.unlock();
   for (const Arrival& arrival : arrivals) arrival.mailbox->fail(cause);
-  for (const auto& [id, mailbox] : mailboxes_) mailbox->fail(cause);
+  for (const auto& [id, mailbox] : mailboxes) mailbox->fail(cause);
 }
 
 }  // namespace octavo

@@ -16,7 +16,7 @@
 #include "engine/metrics.h"
 #include "engine/stats.h"
 #include "schedule/scheduler.h"
-#include "worker/worker.h"
+#include "worker/runner.h"
 
 namespace octavo {
 
@@ -26,10 +26,10 @@ struct Arrival {
   std::optional<Guide> guide;
 };
 
-// The engine's thread, sole owner of the scheduler and the worker. Any thread may call the methods.
+// The engine's thread, sole owner of the scheduler and the runner. Any thread may call the methods.
 class Loop {
  public:
-  Loop(Worker worker, const SchedulerOptions& options, Metrics& metrics);
+  Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, Metrics& metrics);
   ~Loop();
 
   // Throws DeviceError if the loop has failed.
@@ -53,12 +53,11 @@ class Loop {
   Metrics& metrics_;
 
   // The thread's own.
-  Worker worker_;
-  int max_steps_in_flight_;
+  std::unique_ptr<Runner> runner_;
+  bool is_pipeline_;
   Scheduler scheduler_;
   std::deque<Step> in_flight_;
   bool owes_sample_ = false;  // For the last step in flight.
-  std::unordered_map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;
   std::unordered_map<SequenceId, Guide> guides_;
   Team mask_makers_;
   uint64_t steps_ = 0;
@@ -71,6 +70,8 @@ class Loop {
   bool is_closing_ = false;
   EngineStats stats_;
   std::optional<std::string> failure_;
+  // Only the thread changes it, and so may read it without the mutex.
+  std::unordered_map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;
 
   std::thread thread_;
 };

@@ -1,12 +1,14 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <ranges>
 #include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/environment.h"
 #include "base/join.h"
 
 namespace octavo {
@@ -67,7 +69,8 @@ std::vector<std::string> remedies(const EngineOptions& options, const MemoryPlan
   }
   if (found.empty()) {
     const bool is_f32 = options.dtype == "float32" || options.dtype == "float";
-    found.emplace_back(is_f32 ? "halve the weights with --dtype bfloat16" : "use a --device with more memory");
+    found.emplace_back(is_f32 ? "halve the weights with --dtype bfloat16"
+                              : "use more memory, with --device or --tensor-parallel-size");
     if (!is_f32 && options.quantization.empty()) found.emplace_back("shrink plain weights with --quantization");
   }
   return found;
@@ -128,6 +131,42 @@ std::string explain_requests(const MemoryPlan& plan) {
   return format("{} (--max-num-seqs is {})", join(parts, ", "), plan.limits.slots);
 }
 
+MemoryPlan plan_rank(const EngineOptions& options, const Survey& rank, int state_pages) {
+  const OctavoFootprint& footprint = rank.footprint;
+  const double host_bytes = options.kv_offloading_size.value_or(options.swap_space.value_or(0)) * kGiB /
+                            (options.tensor_parallel_size * options.pipeline_parallel_size);
+  const auto pages_in = [&](double bytes) {
+    return static_cast<int>(std::min<double>(bytes / static_cast<double>(footprint.page_bytes), CacheSpec::kMaxPages));
+  };
+  MemoryPlan plan = {rank.device, rank.limits, footprint};
+  plan.cache = {.page_size = rank.limits.page_size,
+                .groups = rank.cache_groups,
+                .state_pages = state_pages,
+                .longest_span = rank.limits.tokens,
+                .host_pages = pages_in(host_bytes),
+                .pages_beside_step = pages_in(static_cast<double>(footprint.weight_bytes) / kLinkSlowness)};
+  plan.cache.pages = static_cast<int>(std::min<uint64_t>(count_pages(options, plan), CacheSpec::kMaxPages));
+  const bool fits = model_bytes(footprint) <= rank.device.free_bytes;
+  plan.longest_context = fits ? longest_context(plan.cache, rank.limits.positions) : 0;
+  plan.refusal = find_refusal(options, plan);
+  return plan;
+}
+
+// vLLM's older way to size a CPU's cache, in GiB for each rank. 0 leaves it open.
+std::optional<uint64_t> cache_bytes_from_environment() {
+  for (const char* name : {"OCTAVO_CPU_KVCACHE_SPACE", "VLLM_CPU_KVCACHE_SPACE"}) {
+    const std::string text = environment_variable({name});
+    if (text.empty()) continue;
+    const char* end = text.data() + text.size();
+    double size = -1;
+    if (std::from_chars(text.data(), end, size).ptr != end || !(size >= 0 && size <= 1 << 20)) {
+      throw InvalidArgument(name, "{} must be a number of GiB, not '{}'", name, text);
+    }
+    return size == 0 ? std::nullopt : std::optional(static_cast<uint64_t>(size * kGiB));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 int64_t MemoryPlan::cache_tokens() const {
@@ -135,30 +174,20 @@ int64_t MemoryPlan::cache_tokens() const {
   return length == 0 ? 0 : int64_t{cache.pages} * length / decoding_pages(cache, length);
 }
 
-CacheSpec describe_cache(const EngineOptions& options, const Program& program, const OctavoLimits& limits,
-                         const OctavoFootprint& footprint) {
-  const double host_bytes = options.kv_offloading_size.value_or(options.swap_space.value_or(0)) * kGiB;
-  const auto pages_in = [&](double bytes) {
-    return static_cast<int>(std::min<double>(bytes / static_cast<double>(footprint.page_bytes), CacheSpec::kMaxPages));
-  };
-  CacheSpec cache = {.page_size = limits.page_size,
-                     .state_pages = footprint.state_pages,
-                     .longest_span = limits.tokens,
-                     .host_pages = pages_in(host_bytes),
-                     .pages_beside_step = pages_in(static_cast<double>(footprint.weight_bytes) / kLinkSlowness)};
-  for (const OctavoCacheGroup& group : program.cache_groups) {
-    cache.groups.push_back(group.window > 0 ? CacheGroup::sliding_window(group.window) : CacheGroup::full_attention());
+MemoryPlan plan_memory(EngineOptions options, std::span<const Survey> ranks) {
+  if (ranks.front().device.is_host != 0 && !options.kv_cache_memory_bytes) {
+    options.kv_cache_memory_bytes = cache_bytes_from_environment();
   }
-  return cache;
-}
-
-MemoryPlan plan_memory(const EngineOptions& options, const OctavoDeviceInfo& device, const OctavoLimits& limits,
-                       const OctavoFootprint& footprint, CacheSpec cache) {
-  MemoryPlan plan = {device, limits, footprint, std::move(cache)};
-  plan.cache.pages = static_cast<int>(std::min<uint64_t>(count_pages(options, plan), CacheSpec::kMaxPages));
-  plan.longest_context = model_bytes(footprint) > device.free_bytes ? 0 : longest_context(plan.cache, limits.positions);
-  plan.refusal = find_refusal(options, plan);
-  return plan;
+  int state_pages = 0;
+  for (const Survey& rank : ranks) state_pages = std::max(state_pages, rank.footprint.state_pages);
+  std::vector<MemoryPlan> plans;
+  for (const Survey& rank : ranks) plans.push_back(plan_rank(options, rank, state_pages));
+  MemoryPlan tightest =
+      std::ranges::min(plans, {}, [](const MemoryPlan& plan) { return std::pair(!plan.refusal, plan.cache.pages); });
+  for (const MemoryPlan& plan : plans) {
+    tightest.cache.host_pages = std::min(tightest.cache.host_pages, plan.cache.host_pages);
+  }
+  return tightest;
 }
 
 std::string explain(const MemoryPlan& plan) {

@@ -6,12 +6,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/error.h"
 #include "engine/options.h"
-#include "program/program.h"
-#include "step/cache_spec.h"
+#include "worker/runner.h"
 
 namespace octavo {
 
@@ -31,13 +31,9 @@ struct MemoryPlan {
   }
 };
 
-// The cache, but for its number of pages.
-CacheSpec describe_cache(const EngineOptions& options, const Program& program, const OctavoLimits& limits,
-                         const OctavoFootprint& footprint);
-
-// Gives the cache what the footprint leaves. A context that the user left open may be shortened.
-MemoryPlan plan_memory(const EngineOptions& options, const OctavoDeviceInfo& device, const OctavoLimits& limits,
-                       const OctavoFootprint& footprint, CacheSpec cache);
+// Gives the cache what the footprint leaves, on the rank where that is least. A context that the
+// user left open may be shortened.
+MemoryPlan plan_memory(EngineOptions options, std::span<const Survey> ranks);
 
 // A table, for people.
 std::string explain(const MemoryPlan& plan);

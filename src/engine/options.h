@@ -26,6 +26,8 @@ struct EngineOptions {
   std::string kv_cache_dtype = "auto";
   std::string load_format = "auto";
   bool skip_tokenizer_init = false;
+  int tensor_parallel_size = 1;
+  int pipeline_parallel_size = 1;
   std::optional<int> max_model_len;
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;

@@ -36,13 +36,12 @@ AttentionSpec read_plain_heads(const Config& config, std::string_view heads_key,
   return {.heads = heads, .kv_heads = heads, .head_dim = head_dim, .scale = inverse_root(head_dim)};
 }
 
-Value project_and_attend(Builder& builder, Value in, const std::string& prefix, const AttentionSpec& spec, bool bias,
-                         std::optional<Stripes> query_stripes) {
-  const Projection queries = {prefix + "q_proj", int64_t{spec.heads} * spec.head_dim, query_stripes};
+std::vector<Projection> qkv_projections(const std::string& prefix, const AttentionSpec& spec) {
   const int64_t kv_width = int64_t{spec.kv_heads} * spec.head_dim;
-  const Value qkv = builder.column_linear(in, {queries, {prefix + "k_proj", kv_width}, {prefix + "v_proj", kv_width}},
-                                          {.bias = bias});
-  return builder.attend(qkv, spec);
+  const Heads kv_heads = {spec.head_dim, true};
+  return {{prefix + "q_proj", int64_t{spec.heads} * spec.head_dim, {spec.head_dim}},
+          {prefix + "k_proj", kv_width, kv_heads},
+          {prefix + "v_proj", kv_width, kv_heads}};
 }
 
 Value SelfAttention::operator()(Builder& builder, Value in, const Layer& layer) const {
@@ -55,19 +54,17 @@ Value SelfAttention::operator()(Builder& builder, Value in, const Layer& layer) 
   }
   if (sinks) spec.sinks = prefix + "sinks";
 
-  const int64_t query_width = int64_t{spec.heads} * spec.head_dim;
-  Value heads;
-  if (fused) {
-    const int64_t width = query_width + int64_t{2} * spec.kv_heads * spec.head_dim;
-    heads = builder.attend(builder.column_linear(in, {{prefix + "qkv_proj", width}}, {.bias = qkv_bias}), spec);
-  } else if (gated) {
-    const Projection gates = {prefix + "q_proj", query_width, Stripes{spec.head_dim, 2, 1}};
-    const Value gate = builder.column_linear(in, {gates}, {.bias = qkv_bias});
-    heads = project_and_attend(builder, in, prefix, spec, qkv_bias, Stripes{spec.head_dim, 2, 0});
-    heads = builder.sigmoid_gate(heads, gate);
-  } else {
-    heads = project_and_attend(builder, in, prefix, spec, qkv_bias);
+  std::vector<Projection> projections = qkv_projections(prefix, spec);
+  if (is_fused) projections = fused(prefix + "qkv_proj", std::move(projections));
+  std::optional<Value> gate;
+  if (gated) {
+    Projection gates = projections.front();
+    projections.front().stripes = {spec.head_dim, 2, 0};
+    gates.stripes = {spec.head_dim, 2, 1};
+    gate = builder.column_linear(in, {gates}, {.bias = qkv_bias});
   }
+  Value heads = builder.attend(builder.column_linear(in, projections, {.bias = qkv_bias}), spec);
+  if (gate) heads = builder.sigmoid_gate(heads, *gate);
   return builder.row_linear(heads, {prefix + "o_proj", in.width}, {.bias = output_bias});
 }
 
@@ -78,8 +75,8 @@ SelfAttention read_self_attention(const Config& config, SelfAttention block) {
 
 Value GatedMlp::operator()(Builder& builder, Value in, const Layer& layer) const {
   const std::string prefix = layer.prefix + "mlp.";
-  const auto projections = fused ? std::vector<Projection>{{prefix + "gate_up_proj", int64_t{2} * inner}}
-                                 : std::vector<Projection>{{prefix + "gate_proj", inner}, {prefix + "up_proj", inner}};
+  std::vector<Projection> projections = {{prefix + "gate_proj", inner}, {prefix + "up_proj", inner}};
+  if (is_fused) projections = fused(prefix + "gate_up_proj", std::move(projections));
   const Value wide = builder.gate(builder.column_linear(in, projections, {.bias = bias}), activation);
   return builder.row_linear(wide, {prefix + "down_proj", in.width}, {.bias = bias});
 }

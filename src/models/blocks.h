@@ -18,9 +18,8 @@ OctavoActivationKind read_activation(const Config& config, std::string_view key,
 // Heads that split `hidden` evenly, each with its own keys and values.
 AttentionSpec read_plain_heads(const Config& config, std::string_view heads_key, int fallback, int hidden);
 
-// q_proj, k_proj and v_proj under `prefix`, then attention.
-Value project_and_attend(Builder& builder, Value in, const std::string& prefix, const AttentionSpec& spec, bool bias,
-                         std::optional<Stripes> query_stripes = std::nullopt);
+// q_proj, k_proj and v_proj under `prefix`.
+std::vector<Projection> qkv_projections(const std::string& prefix, const AttentionSpec& spec);
 
 // The Block self_attn.
 struct SelfAttention {
@@ -28,8 +27,8 @@ struct SelfAttention {
   bool output_bias = false;
   bool head_norms = false;
   bool sinks = false;
-  bool fused = false;  // One qkv_proj.
-  bool gated = false;  // q_proj follows each head with the gate of its output.
+  bool is_fused = false;  // One qkv_proj.
+  bool gated = false;     // q_proj follows each head with the gate of its output.
 
   Value operator()(Builder& builder, Value in, const Layer& layer) const;
 };
@@ -42,7 +41,7 @@ struct GatedMlp {
   int inner = 0;
   OctavoActivationKind activation = OCTAVO_SILU;
   bool bias = false;
-  bool fused = false;  // One gate_up_proj.
+  bool is_fused = false;  // One gate_up_proj.
 
   Value operator()(Builder& builder, Value in, const Layer& layer) const;
 };

@@ -32,7 +32,8 @@ void build_gpt2(const Config& config, Builder& builder) {
     attention.scale = scale_by_depth ? scale / static_cast<float>(index + 1) : scale;
 
     Value x = builder.norm(stream, layer + "ln_1", norm);
-    x = builder.attend(builder.column_linear(x, {{layer + "attn.c_attn", 3 * hidden}}, conv1d), attention);
+    x = builder.column_linear(x, fused(layer + "attn.c_attn", qkv_projections("", attention)), conv1d);
+    x = builder.attend(x, attention);
     stream.add(builder.row_linear(x, {layer + "attn.c_proj", hidden}, conv1d));
 
     x = builder.norm(stream, layer + "ln_2", norm);

@@ -28,7 +28,7 @@ void build_opt(const Config& config, Builder& builder) {
   builder.weights().allow_unused("decoder.version");
 
   Value x = builder.embed(vocabulary);
-  if (vocabulary.width != hidden) x = builder.column_linear(x, {{"model.decoder.project_in", hidden}});
+  if (vocabulary.width != hidden) x = builder.row_linear(x, {"model.decoder.project_in", hidden});
   Residual stream = {builder.add_positions(x, "model.decoder.embed_positions", kPositionOffset, positions)};
   const auto add_block = [&](const std::string& norm_module, const auto& block) {
     stream.add(block(norm_first ? builder.norm(stream, norm_module, norm) : stream.sum));
@@ -38,8 +38,8 @@ void build_opt(const Config& config, Builder& builder) {
     const std::string layer = format("model.decoder.layers.{}.", index);
     attention.module = layer + "self_attn";
     add_block(layer + "self_attn_layer_norm", [&](Value in) {
-      const Value heads = project_and_attend(builder, in, layer + "self_attn.", attention, linear.bias);
-      return builder.row_linear(heads, {layer + "self_attn.out_proj", hidden}, linear);
+      const Value qkv = builder.column_linear(in, qkv_projections(layer + "self_attn.", attention), linear);
+      return builder.row_linear(builder.attend(qkv, attention), {layer + "self_attn.out_proj", hidden}, linear);
     });
     add_block(layer + "final_layer_norm", [&](Value in) {
       const Value wide = builder.activate(builder.column_linear(in, {{layer + "fc1", inner}}, linear), activation);

@@ -15,8 +15,8 @@ void build_phi3(const Config& given, Builder& builder) {
   GatedMlp mlp = read_mlp(config);
   // GPTQModel splits the MLP's in two.
   const std::string gate = "model.layers.0.mlp.gate_proj";
-  mlp.fused = !builder.weights().has(gate + ".qweight") && !builder.weights().has(gate + ".weight");
-  build_decoder(decoder, SelfAttention{.fused = true}, mlp, builder);
+  mlp.is_fused = !builder.weights().has(gate + ".qweight") && !builder.weights().has(gate + ".weight");
+  build_decoder(decoder, SelfAttention{.is_fused = true}, mlp, builder);
 }
 
 }  // namespace octavo

@@ -1,7 +1,7 @@
 // Qwen3.5's language model, dense or with experts: gated DeltaNet, with gated attention in every
 // fourth layer. For text, its multimodal RoPE is the plain one.
 
-#include <algorithm>
+#include <vector>
 
 #include "base/format.h"
 #include "models/blocks.h"
@@ -35,15 +35,13 @@ DeltaRuleSpec read_delta_rule(const Config& config, const NormSpec& norm) {
 Value delta_net(Builder& builder, Value in, const std::string& module, DeltaRuleSpec spec) {
   // So that each row starts on 16 bytes.
   constexpr LinearSpec kPadded = {.multiple = 8};
-  const int64_t values = int64_t{spec.value_heads} * spec.value_dim;
-  const int64_t keys = std::min<int64_t>(int64_t{spec.key_heads} * spec.key_dim, INT32_MAX);  // Safe to add up.
-  const std::string projection = module + ".in_proj_";
-  const Value inputs = builder.column_linear(in,
-                                             {{projection + "qkv", 2 * keys + values},
-                                              {projection + "z", values},
-                                              {projection + "b", spec.value_heads},
-                                              {projection + "a", spec.value_heads}},
-                                             kPadded);
+  const Projection keys = {"", int64_t{spec.key_heads} * spec.key_dim, {spec.key_dim, true}};
+  const Projection values = {"", int64_t{spec.value_heads} * spec.value_dim, {spec.value_dim}};
+  const std::string prefix = module + ".in_proj_";
+  std::vector<Projection> projections = fused(prefix + "qkv", {keys, keys, values});
+  projections.push_back({prefix + "z", values.width, values.heads});
+  for (const char* name : {"b", "a"}) projections.push_back({prefix + name, spec.value_heads, {1}});
+  const Value inputs = builder.column_linear(in, projections, kPadded);
   spec.module = module;
   return builder.row_linear(builder.delta_rule(inputs, spec), {module + ".out_proj", in.width});
 }

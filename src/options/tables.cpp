@@ -25,6 +25,8 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"kv-cache-dtype", &engine.kv_cache_dtype, "auto for the model's dtype, or fp8 (also fp8_e4m3)"},
       {"load-format", &engine.load_format, "auto (also hf, safetensors), or dummy for random weights from config.json"},
       {"skip-tokenizer-init", &engine.skip_tokenizer_init, "Load no tokenizer: token ids go in and out"},
+      {"tensor-parallel-size", &engine.tensor_parallel_size, "How many ranks share each layer"},
+      {"pipeline-parallel-size", &engine.pipeline_parallel_size, "How many stages the layers are cut into"},
       {.name = "max-model-len",
        .target = &engine.max_model_len,
        .help = "The most tokens in a prompt and its output together; auto or -1 for as many as fit",

@@ -59,7 +59,7 @@ void add_ignored(Table& table) {
 }
 
 void add_unsupported(Table& table) {
-  table.refuse(kOne, {"1"}, {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"});
+  table.refuse(kOne, {"1"}, {"data-parallel-size"});
   table.refuse(kOne, {"0"}, {"cpu-offload-gb"});
   table.refuse(kOne, {"auto"}, {"chat-template-content-format"});
   table.refuse(kOne, {"auto", "hf"}, {"tokenizer-mode", "config-format"});

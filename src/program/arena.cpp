@@ -26,7 +26,7 @@ std::vector<Placement> lifetimes(const Program& program, const OctavoLimits& lim
       placement.last_op = op + OCTAVO_FUSION_WINDOW;
     }
   }
-  placements[program.logits].last_op = static_cast<int>(program.ops.size());
+  if (program.logits != OCTAVO_NONE) placements[program.logits].last_op = static_cast<int>(program.ops.size());
   return placements;
 }
 

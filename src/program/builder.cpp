@@ -13,15 +13,10 @@
 namespace octavo {
 namespace {
 
-// Far beyond any real model, and low enough that sums of widths cannot overflow.
-constexpr int64_t kMaxWidth = 1 << 24;
 constexpr size_t kMaxOps = 1 << 15;
 constexpr uint64_t kMaxWeightBytes = uint64_t{1} << 56;
 
-int checked_width(const std::string& module, int64_t width) {
-  if (width > kMaxWidth) throw LoadError("config.json gives {} an impossible width of {}", module, width);
-  return static_cast<int>(width);
-}
+Value shaped_like(Value value, Value part) { return {value.id, value.width, part.first, part.whole}; }
 
 MatrixSpec table_spec(const std::string& module, int rows, int columns) {
   if (rows > kMaxWidth || columns > kMaxWidth) {
@@ -75,21 +70,23 @@ int Builder::choose_context(int usual, int most, int window) {
 Value Builder::embed(const Vocabulary& vocabulary) {
   const std::string& table = stored_table(source_, vocabulary);
   if (is_stored_quantized(source_, table)) throw LoadError("{} is quantized, which an embedding may not be", table);
-  if (is_tied(vocabulary) && options_.quantization.stored.method().empty()) {
-    embedding_ = new_weight(matrices_.take(table_spec(table, vocabulary.size, vocabulary.width)).weight);
-  } else {
-    embedding_ = load_table(table, vocabulary.size, vocabulary.width);
-  }
+  Weight weight = is_tied(vocabulary) && options_.quantization.stored.method().empty()
+                      ? matrices_.take(table_spec(table, vocabulary.size, vocabulary.width)).weight
+                      : take_table(table, vocabulary.size, vocabulary.width);
+  keep_vocabulary(weight);
+  embedding_ = new_weight(std::move(weight));
   const Value out = new_value(vocabulary.width);
   // transformers rounds the scale too, and the models were trained so.
-  new_op(OCTAVO_OP_EMBED).embed = {
-      .out = out.id, .table = embedding_, .scale = round_to(options_.dtype, vocabulary.scale)};
-  return out;
+  new_op(OCTAVO_OP_EMBED).embed = {.out = out.id,
+                                   .table = embedding_,
+                                   .scale = round_to(options_.dtype, vocabulary.scale),
+                                   .first_token = options_.rank.vocabulary(vocabulary.size).first};
+  return sum_over_ranks(out);
 }
 
 Value Builder::add_positions(Value in, const std::string& module, int offset, int positions) {
   if (positions > kMaxWidth) throw LoadError("config.json gives {} an impossible {} positions", module, positions);
-  const int32_t table = load_table(module, offset + positions, in.width);
+  const int32_t table = new_weight(take_table(module, offset + positions, in.width));
   const Value out = new_value(in.width);
   new_op(OCTAVO_OP_ADD_POSITIONS).add_positions = {.in = in.id, .out = out.id, .table = table, .offset = offset};
   return out;
@@ -139,7 +136,7 @@ Value Builder::column_linear(Value in, const std::vector<Projection>& projection
       parts.push_back({spec.multiple - excess, ConstantRows{0}});
     }
     const int32_t bias =
-        spec.bias ? load_bias(std::span(projections).subspan(first, end - first), run.weight.rows()) : OCTAVO_NONE;
+        spec.bias ? load_bias(std::span(projections).subspan(first, end - first), options_.rank) : OCTAVO_NONE;
     const Value product = multiply(in, std::move(run), bias);
     if (!out) {
       out = product;
@@ -149,12 +146,19 @@ Value Builder::column_linear(Value in, const std::vector<Projection>& projection
     std::iota(all.begin(), all.end(), 0);
     out = gather(*out, product, all);
   }
-  return *out;
+  const Projection& leading = projections.front();
+  return {out->id, out->width, share_of(leading, options_.rank).first, static_cast<int>(leading.width)};
 }
 
-// The two differ in how they would be split between devices, which a model thus need not know.
 Value Builder::row_linear(Value in, const Projection& projection, const LinearSpec& spec) {
-  return column_linear(in, {projection}, spec);
+  const bool is_part = in.whole > 0;
+  Matrix matrix = matrices_.take({projection.module, stored_width(projection), is_part ? in.whole : in.width,
+                                  MatrixSpec::Role::kLinear, spec.transposed, Interval{in.first, in.width}});
+  // Only one of the parts may add it.
+  const bool has_bias = spec.bias && (!is_part || options_.rank.index == 0);
+  if (spec.bias) source_.allow_unused_tensor(projection.module + ".bias");
+  const Value out = multiply(in, std::move(matrix), has_bias ? load_bias({&projection, 1}, {}) : OCTAVO_NONE);
+  return is_part ? sum_over_ranks(out) : out;
 }
 
 Value Builder::activate(Value in, OctavoActivationKind kind) { return activation(in, kind, false); }
@@ -165,23 +169,25 @@ Value Builder::sigmoid_gate(Value in, Value gate) {
   OCTAVO_CHECK(in.width == gate.width);
   const Value out = new_value(in.width);
   new_op(OCTAVO_OP_GATE).gate = {.in = in.id, .gate = gate.id, .addend = OCTAVO_NONE, .out = out.id};
-  return out;
+  return shaped_like(out, in);
 }
 
 Value Builder::attend(Value qkv, const AttentionSpec& spec) {
-  OCTAVO_CHECK(qkv.width == (spec.heads + 2 * spec.kv_heads) * spec.head_dim && spec.heads % spec.kv_heads == 0);
+  const Interval heads = options_.rank.heads(spec.module, spec.heads);
+  const int kv_heads = options_.rank.heads(spec.module, spec.kv_heads, true).size;
+  OCTAVO_CHECK(qkv.width == (heads.size + 2 * kv_heads) * spec.head_dim && heads.size % kv_heads == 0);
   const auto head_norm = [&](const std::string& module) {
     return module.empty() ? OCTAVO_NONE : load_norm(module, spec.head_dim, spec.norm);
   };
-  const OctavoCacheLayer cache = new_cache_layer(spec);
-  const Value queries = new_value(spec.heads * spec.head_dim);
+  const OctavoCacheLayer cache = new_cache_layer(spec, kv_heads);
+  const Value queries = new_value(heads.size * spec.head_dim);
   new_op(OCTAVO_OP_ROPE_STORE).rope_store = {
       .in = qkv.id,
       .out = queries.id,
       .query_norm = head_norm(spec.query_norm),
       .key_norm = head_norm(spec.key_norm),
       .frequencies = spec.rope ? share_frequencies(spec.rope->frequencies) : OCTAVO_NONE,
-      .heads = spec.heads,
+      .heads = heads.size,
       .cache = cache,
       .norm_epsilon = spec.norm.epsilon,
       .rope_scale = spec.rope ? spec.rope->scale : 1,
@@ -191,54 +197,49 @@ Value Builder::attend(Value qkv, const AttentionSpec& spec) {
   new_op(OCTAVO_OP_ATTENTION).attention = {
       .in = queries.id,
       .out = out.id,
-      .heads = spec.heads,
+      .heads = heads.size,
       .cache = cache,
       .scale = spec.scale,
       .softcap = spec.softcap,
-      .sinks = spec.sinks.empty() ? OCTAVO_NONE : load_vector(spec.sinks, spec.heads, 0, DType::kF32),
+      .sinks = spec.sinks.empty() ? OCTAVO_NONE : load_heads(spec.sinks, spec.heads, heads, 0),
   };
-  return out;
+  return shaped_like(out, qkv);
 }
 
 Value Builder::delta_rule(Value in, const DeltaRuleSpec& spec) {
-  const Value out = new_value(spec.value_heads * spec.value_dim);
-  const int channels = 2 * spec.key_heads * spec.key_dim + out.width;
-  OCTAVO_CHECK(in.width >= channels + out.width + 2 * spec.value_heads && spec.value_heads % spec.key_heads == 0);
+  const Interval key_heads = options_.rank.heads(spec.module, spec.key_heads, true);
+  const Interval value_heads = options_.rank.heads(spec.module, spec.value_heads);
+  const Value out = new_value(value_heads.size * spec.value_dim);
+  Weight convolution = take_convolution(spec, key_heads, value_heads);
+  OCTAVO_CHECK(in.width >= convolution.columns + out.width + 2 * value_heads.size &&
+               value_heads.size % key_heads.size == 0);
 
-  Weight convolution = {spec.module + ".conv1d.weight", options_.dtype, channels};
-  Weight decay_rate = {spec.module + ".A_log", DType::kF32, spec.value_heads};
-  const int taps = checked_width(convolution.name, spec.taps);
-  if (source_.is_made_up()) {
-    convolution.parts = {source_.make_up(taps)};
-    decay_rate.parts = {{1, ConstantRows{0.01F}}};  // A memory of hundreds of tokens.
-  } else {
-    const Tensor& kernels = source_.take(convolution.name, {channels, 1, taps});
-    convolution.parts = {{taps, StoredRows{kernels.data, *kernels.dtype, kernels.strides[2], kernels.strides[0]}}};
-    std::vector<float> rates = source_.take_floats(decay_rate.name, spec.value_heads);
-    for (float& rate : rates) rate = std::exp(rate);
-    decay_rate.parts = {{1, ComputedRows{std::move(rates)}}};
+  // Made up, it gives a memory of hundreds of tokens.
+  const int32_t decay_rate = load_heads(spec.module + ".A_log", spec.value_heads, value_heads, 0.01F);
+  if (auto* logarithms = std::get_if<ComputedRows>(&program_.weights[decay_rate].parts.front().source)) {
+    for (float& rate : logarithms->values) rate = std::exp(rate);
   }
   new_op(OCTAVO_OP_DELTA_RULE).delta_rule = {
       .in = in.id,
       .out = out.id,
       .convolution = new_weight(std::move(convolution)),
-      .decay_rate = new_weight(std::move(decay_rate)),
-      .decay_bias = load_vector(spec.module + ".dt_bias", spec.value_heads, 0, DType::kF32),
+      .decay_rate = decay_rate,
+      .decay_bias = load_heads(spec.module + ".dt_bias", spec.value_heads, value_heads, 0),
       .norm = load_norm(spec.module + ".norm", spec.value_dim, {}),
-      .key_heads = spec.key_heads,
+      .key_heads = key_heads.size,
       .key_dim = spec.key_dim,
-      .value_heads = spec.value_heads,
+      .value_heads = value_heads.size,
       .value_dim = spec.value_dim,
       .norm_epsilon = spec.norm_epsilon,
   };
-  return out;
+  return {out.id, out.width, value_heads.first * spec.value_dim, spec.value_heads * spec.value_dim};
 }
 
 Value Builder::experts(Value in, const ExpertsSpec& spec) {
   OCTAVO_CHECK(spec.chosen >= 1 && spec.chosen <= spec.count);
   const int64_t all = checked_width(spec.router, int64_t{spec.count} + spec.shared);
   checked_width(spec.module, all * std::max<int64_t>(int64_t{2} * spec.inner, in.width));
-  ExpertWeights weights = take_experts(matrices_, spec, in.width);
+  ExpertWeights weights = take_experts(matrices_, spec, in.width, options_.rank);
   const auto optional = [&](std::optional<Weight>& weight) {
     return weight ? new_weight(std::move(*weight)) : OCTAVO_NONE;
   };
@@ -259,21 +260,28 @@ Value Builder::experts(Value in, const ExpertsSpec& spec) {
       .limit = spec.limit,
       .renormalise = spec.renormalise,
   };
-  return weights.shared == spec.shared ? out : add_shared_expert(in, out, spec);
+  const Value sum = sum_over_ranks(out);
+  return weights.shared == spec.shared ? sum : add_shared_expert(in, sum, spec);
 }
 
 void Builder::predict(Value hidden, const Vocabulary& vocabulary) {
   if (is_tied(vocabulary)) {
     source_.allow_unused(vocabulary.head + ".weight");
-    const Value out = new_value(vocabulary.size);
+    const Value out = new_value(program_.weights[embedding_].rows());
     new_op(OCTAVO_OP_LINEAR).linear = {.in = hidden.id, .out = out.id, .weight = embedding_, .bias = OCTAVO_NONE};
   } else {
-    multiply(hidden, matrices_.take(table_spec(vocabulary.head, vocabulary.size, hidden.width)));
+    Matrix matrix = matrices_.take(table_spec(vocabulary.head, vocabulary.size, hidden.width));
+    keep_vocabulary(matrix.weight);
+    multiply(hidden, std::move(matrix));
   }
   OctavoLinear& head = program_.ops.back().linear;
   head.softcap = vocabulary.softcap;
+  program_.vocab_size = vocabulary.size;
   program_.logits = head.out;
   program_.values[head.out].dtype = OCTAVO_F32;
+  if (options_.rank.count == 1) return;
+  program_.logits = transfer(OCTAVO_OP_JOIN, {program_.logits}, vocabulary.size).id;
+  program_.values[program_.logits].dtype = OCTAVO_F32;
 }
 
 Program Builder::finish() && {
@@ -308,8 +316,8 @@ int32_t Builder::new_vector(const std::string& name, DType dtype, std::vector<fl
   return new_weight({name, dtype, size, {{1, ComputedRows{std::move(values)}}}});
 }
 
-int32_t Builder::load_vector(const std::string& name, int size, float neutral, std::optional<DType> dtype) {
-  return new_weight({name, dtype.value_or(options_.dtype), size, {source_.take_vector(name, size, neutral)}});
+int32_t Builder::load_vector(const std::string& name, int size, float neutral) {
+  return new_weight({name, options_.dtype, size, {source_.take_vector(name, size, neutral)}});
 }
 
 int32_t Builder::load_norm(const std::string& module, int size, const NormSpec& spec) {
@@ -318,23 +326,33 @@ int32_t Builder::load_norm(const std::string& module, int size, const NormSpec& 
   return new_weight({"ones", options_.dtype, size, {{1, ConstantRows{neutral}}}});
 }
 
-int32_t Builder::load_bias(std::span<const Projection> projections, int width) {
+int32_t Builder::load_bias(std::span<const Projection> projections, TensorRank rank) {
   const std::string name = projections.front().module + ".bias";
-  if (source_.is_made_up()) return load_vector(name, width, 0);
+  if (source_.is_made_up()) {
+    int width = 0;
+    for (const Projection& projection : projections) width += share_of(projection, rank).size;
+    return load_vector(name, width, 0);
+  }
   std::vector<float> biases;
   for (const Projection& projection : projections) {
-    const auto size = static_cast<int>(projection.width);
-    const Stripes stripes = projection.stripes.value_or(Stripes{size});
-    for (int index = 0; const float bias : source_.take_floats(projection.module + ".bias", size * stripes.count)) {
-      if (index++ / stripes.width % stripes.count == stripes.index) biases.push_back(bias);
+    const std::vector<float> all = source_.take_floats(projection.module + ".bias", stored_width(projection));
+    for (const Interval run : stored_rows(projection, rank)) {
+      biases.insert(biases.end(), all.begin() + run.first, all.begin() + run.end());
     }
   }
   return new_vector(name, options_.dtype, std::move(biases));
 }
 
-int32_t Builder::load_table(const std::string& module, int rows, int columns) {
+// An F32 for each head.
+int32_t Builder::load_heads(const std::string& name, int count, Interval kept, float made_up) {
+  if (source_.is_made_up()) return new_weight({name, DType::kF32, kept.size, {{1, ConstantRows{made_up}}}});
+  const std::vector<float> all = source_.take_floats(name, count);
+  return new_vector(name, DType::kF32, {all.begin() + kept.first, all.begin() + kept.end()});
+}
+
+Weight Builder::take_table(const std::string& module, int rows, int columns) {
   const std::string name = table_spec(module, rows, columns).module + ".weight";
-  return new_weight({name, options_.dtype, columns, {source_.take_matrix(name, rows, columns)}});
+  return {name, options_.dtype, columns, {source_.take_matrix(name, rows, columns)}};
 }
 
 int32_t Builder::share_frequencies(const std::vector<float>& frequencies) {
@@ -343,7 +361,7 @@ int32_t Builder::share_frequencies(const std::vector<float>& frequencies) {
   return entry->second;
 }
 
-OctavoCacheLayer Builder::new_cache_layer(const AttentionSpec& spec) {
+OctavoCacheLayer Builder::new_cache_layer(const AttentionSpec& spec, int kv_heads) {
   const auto take_scale = [&](char letter) {
     float scale = 1;
     for (const std::string& name :
@@ -357,7 +375,7 @@ OctavoCacheLayer Builder::new_cache_layer(const AttentionSpec& spec) {
   for (const char* name : {".q_scale", ".prob_scale"}) source_.allow_unused_tensor(spec.module + name);
   for (const char* name : {".q_zero_point", ".k_zero_point", ".v_zero_point"}) source_.allow_zeros(spec.module + name);
   program_.cache_groups.push_back({.layers = 1,
-                                   .kv_heads = spec.kv_heads,
+                                   .kv_heads = kv_heads,
                                    .head_dim = spec.head_dim,
                                    .window = spec.window < program_.max_model_len ? spec.window : 0});
   return {.group = static_cast<int32_t>(program_.cache_groups.size() - 1),
@@ -372,17 +390,53 @@ bool Builder::is_tied(const Vocabulary& vocabulary) const {
          (!source_.has(head) || source_.are_copies(head, stored_table(source_, vocabulary) + ".weight"));
 }
 
-Matrix Builder::take_projection(const Projection& projection, int columns, bool transposed) {
-  const int width = checked_width(projection.module, projection.width);
-  const Stripes stripes = source_.is_made_up() ? Stripes{width} : projection.stripes.value_or(Stripes{width});
+Matrix Builder::take_projection(Projection projection, int columns, bool transposed) {
+  if (source_.is_made_up()) projection.stripes.reset();  // They would only cost a part each.
   Matrix matrix =
-      matrices_.take({projection.module, width * stripes.count, columns, MatrixSpec::Role::kLinear, transposed});
+      matrices_.take({projection.module, stored_width(projection), columns, MatrixSpec::Role::kLinear, transposed});
   const WeightPart all = matrix.part();
   matrix.weight.parts.clear();
-  for (int row = 0; row < width; row += stripes.width) {
-    matrix.weight.parts.push_back(all.slice({row * stripes.count + stripes.index * stripes.width, stripes.width}));
-  }
+  for (const Interval run : stored_rows(projection, options_.rank)) matrix.weight.parts.push_back(all.slice(run));
   return matrix;
+}
+
+Weight Builder::take_convolution(const DeltaRuleSpec& spec, Interval key_heads, Interval value_heads) {
+  const int all_keys = spec.key_heads * spec.key_dim;
+  const Interval keys = key_heads.times(spec.key_dim), values = value_heads.times(spec.value_dim);
+  Weight weight = {spec.module + ".conv1d.weight", options_.dtype, 2 * keys.size + values.size};
+  const int taps = checked_width(weight.name, spec.taps);
+  if (source_.is_made_up()) {
+    weight.parts = {source_.make_up(taps)};
+    return weight;
+  }
+  const Tensor& tensor = source_.take(weight.name, {2 * all_keys + spec.value_heads * spec.value_dim, 1, taps});
+  const StoredRows stored = {tensor.data, *tensor.dtype, tensor.strides[2], tensor.strides[0]};
+  std::vector<float> kept(static_cast<size_t>(taps) * weight.columns);
+  float* next = kept.data();
+  for (int tap = 0; tap < taps; ++tap) {
+    for (const Interval run : {keys, keys.shifted(all_keys), values.shifted(2 * all_keys)}) {
+      convert(stored.from(tap, run.first).data, stored.dtype, next, DType::kF32, run.size, stored.column_stride);
+      next += run.size;
+    }
+  }
+  weight.parts = {{taps, ComputedRows{std::move(kept)}}};
+  return weight;
+}
+
+void Builder::keep_vocabulary(Weight& weight) const {
+  const Interval share = options_.rank.vocabulary(weight.rows());
+  const int stored = std::clamp(weight.rows() - share.first, 0, share.size);
+  weight.parts = {weight.parts.front().slice({share.first, stored}), {share.size - stored, ConstantRows{0}}};
+}
+
+Value Builder::transfer(OctavoOpKind kind, Value in, int width) {
+  const Value out = new_value(width);
+  new_op(kind).transfer = {in.id, out.id};
+  return out;
+}
+
+Value Builder::sum_over_ranks(Value part) {
+  return options_.rank.count == 1 ? part : transfer(OCTAVO_OP_SUM, part, part.width);
 }
 
 Value Builder::multiply(Value in, Matrix matrix, int32_t bias) {
@@ -421,7 +475,7 @@ Value Builder::add_shared_expert(Value in, Value routed, const ExpertsSpec& spec
 Value Builder::activation(Value in, OctavoActivationKind kind, bool gated) {
   const Value out = new_value(gated ? in.width / 2 : in.width);
   new_op(OCTAVO_OP_ACTIVATION).activation = {.in = in.id, .out = out.id, .kind = kind, .gated = gated};
-  return out;
+  return shaped_like(out, in);
 }
 
 }  // namespace octavo

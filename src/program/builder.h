@@ -9,6 +9,7 @@
 #include "program/expert_weights.h"
 #include "program/matrix_source.h"
 #include "program/program.h"
+#include "program/projection.h"
 #include "program/weight_source.h"
 
 namespace octavo {
@@ -16,6 +17,9 @@ namespace octavo {
 struct Value {
   int32_t id = OCTAVO_NONE;
   int width = 0;
+  // If each rank has a part of it: where this one's begins, and the width of all. Or else 0.
+  int first = 0;
+  int whole = 0;
 };
 
 // The residual stream. Adding to it is put off until the next norm, which does both in one pass.
@@ -41,19 +45,6 @@ struct NormSpec {
   float epsilon = 0;
   bool affine = true;  // Whether it has a weight, and for a layer norm a bias.
   float offset = 0;    // Added to the weight.
-};
-
-// A module whose outputs belong to `count` projections by turns, `width` at a time, and which one is meant.
-struct Stripes {
-  int width = 0;
-  int count = 1;
-  int index = 0;
-};
-
-struct Projection {
-  std::string module;
-  int64_t width = 0;
-  std::optional<Stripes> stripes;
 };
 
 struct LinearSpec {
@@ -100,6 +91,7 @@ struct BuildOptions {
   bool disable_sliding_window = false;
   bool fp8_cache = false;
   QuantizationOptions quantization;
+  TensorRank rank;
 };
 
 // Records a model's forward pass as a Program. A `module` is PyTorch's name for a layer: its
@@ -119,9 +111,9 @@ class Builder {
   Value embed(const Vocabulary& vocabulary);
   Value add_positions(Value in, const std::string& module, int offset, int positions);
   Value norm(Residual& stream, const std::string& module, const NormSpec& spec);
-  // A linear that opens a block. Its projections' outputs lie side by side.
+  // A linear that opens a block. Its projections' outputs lie side by side, and each rank has a part of each.
   Value column_linear(Value in, const std::vector<Projection>& projections, const LinearSpec& spec = {});
-  // A linear that closes a block.
+  // A linear that closes a block, or stands alone. Every rank has all of its output.
   Value row_linear(Value in, const Projection& projection, const LinearSpec& spec = {});
   Value activate(Value in, OctavoActivationKind kind);
   // f(first half) * second half.
@@ -143,14 +135,19 @@ class Builder {
   OctavoOp& new_op(OctavoOpKind kind);
   int32_t new_weight(Weight weight);
   int32_t new_vector(const std::string& name, DType dtype, std::vector<float> values);
-  int32_t load_vector(const std::string& name, int size, float neutral, std::optional<DType> dtype = std::nullopt);
+  int32_t load_vector(const std::string& name, int size, float neutral);
   int32_t load_norm(const std::string& module, int size, const NormSpec& spec);
-  int32_t load_bias(std::span<const Projection> projections, int width);
-  int32_t load_table(const std::string& module, int rows, int columns);
+  int32_t load_bias(std::span<const Projection> projections, TensorRank rank);
+  int32_t load_heads(const std::string& name, int count, Interval kept, float made_up);
+  Weight take_table(const std::string& module, int rows, int columns);
   int32_t share_frequencies(const std::vector<float>& frequencies);
-  OctavoCacheLayer new_cache_layer(const AttentionSpec& spec);
+  OctavoCacheLayer new_cache_layer(const AttentionSpec& spec, int kv_heads);
   bool is_tied(const Vocabulary& vocabulary) const;
-  Matrix take_projection(const Projection& projection, int columns, bool transposed);
+  Matrix take_projection(Projection projection, int columns, bool transposed);
+  Weight take_convolution(const DeltaRuleSpec& spec, Interval key_heads, Interval value_heads);
+  void keep_vocabulary(Weight& weight) const;
+  Value transfer(OctavoOpKind kind, Value in, int width);
+  Value sum_over_ranks(Value part);
   Value multiply(Value in, Matrix matrix, int32_t bias = OCTAVO_NONE);
   Value gather(Value in, std::optional<Value> more, std::span<const int> order);
   Value add_shared_expert(Value in, Value routed, const ExpertsSpec& spec);

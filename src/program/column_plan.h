@@ -6,17 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "program/interval.h"
+
 namespace octavo {
 
 // The columns of a packed weight are a multiple of this.
 inline constexpr int kPackedColumns = 32;
-
-struct Interval {
-  int first = 0;
-  int size = 0;
-
-  int end() const { return first + size; }
-};
 
 struct ColumnPlan {
   Interval kept;  // Of the stored columns.

@@ -29,8 +29,13 @@ struct Expert {
 // Takes the experts out of the checkpoint, but for those in MXFP4.
 class ExpertSource {
  public:
-  ExpertSource(MatrixSource& source, const ExpertsSpec& spec, int hidden)
-      : source_(source), tensors_(source.tensors()), spec_(spec), hidden_(hidden) {}
+  ExpertSource(MatrixSource& source, const ExpertsSpec& spec, int hidden, TensorRank rank)
+      : source_(source),
+        tensors_(source.tensors()),
+        spec_(spec),
+        hidden_(hidden),
+        rank_(rank),
+        share_(rank.columns(spec.module, spec.inner)) {}
 
   // If they are made up, one stands for all.
   std::vector<Expert> take_routed() {
@@ -57,16 +62,25 @@ class ExpertSource {
   // An MLP that is `count` experts wide is the sum of that many.
   Expert take_from_mlp(const std::string& module, int index, int count) {
     const auto name = [&](int projection) { return format("{}.{}", module, spec_.projections[projection]); };
-    const Interval mine = {index * spec_.inner, spec_.inner};
+    Interval inner = {index * spec_.inner, spec_.inner};
+    MatrixSpec down = {name(2), hidden_, count * spec_.inner, kRole, false, inner};
+    Expert expert;
+    expert.down = source_.take(down);
+    if (rank_.count > 1 && expert.down.order.empty()) {
+      down.kept_columns = inner = share_.shifted(inner.first);
+      expert.down = source_.take(down);
+    } else if (rank_.count > 1) {
+      // Shared out after sorting, every expert's part has whole groups, and so the same width.
+      const Interval columns = rank_.columns(spec_.module, expert.down.weight.columns);
+      expert.down = source_.cut(down, std::move(expert.down), columns);
+    }
     const auto take_rows = [&](int projection) {
       Matrix matrix = source_.take({name(projection), count * spec_.inner, hidden_, kRole});
-      matrix.weight.parts = {matrix.part().slice(mine)};
+      matrix.weight.parts = {matrix.part().slice(inner)};
       return matrix;
     };
-    Expert expert;
     expert.gate = take_rows(0);
     expert.up = take_rows(1);
-    expert.down = source_.take({name(2), hidden_, count * spec_.inner, kRole, false, mine});
     return expert;
   }
 
@@ -77,11 +91,13 @@ class ExpertSource {
       return matrix_of(tensors_.take(spec_.module + suffix, {spec_.count, columns, rows}), index).transposed();
     };
     const StoredRows both = take(kUp, int64_t{2} * spec_.inner, hidden_);
-    const MatrixSpec up = {spec_.module, spec_.inner, hidden_, kRole};
+    const MatrixSpec up = {spec_.module, share_.size, hidden_, kRole};
     Expert expert;
-    expert.gate = source_.adopt(up, spec_.interleaved ? both.every(2) : both);
-    expert.up = source_.adopt(up, spec_.interleaved ? both.from(1).every(2) : both.from(spec_.inner));
-    expert.down = source_.adopt({spec_.module, hidden_, spec_.inner, kRole}, take(kDown, hidden_, spec_.inner));
+    expert.gate = source_.adopt(up, (spec_.interleaved ? both.every(2) : both).from(share_.first));
+    expert.up =
+        source_.adopt(up, (spec_.interleaved ? both.from(1).every(2) : both.from(spec_.inner)).from(share_.first));
+    expert.down =
+        source_.adopt({spec_.module, hidden_, spec_.inner, kRole, false, share_}, take(kDown, hidden_, spec_.inner));
     return expert;
   }
 
@@ -91,6 +107,8 @@ class ExpertSource {
   WeightSource& tensors_;
   const ExpertsSpec& spec_;
   int hidden_;
+  TensorRank rank_;
+  Interval share_;  // Of an expert's inner columns.
 };
 
 // What `down` needs its input to be gathered into, the rows before it can make in that order.
@@ -138,39 +156,45 @@ void make_up_stacks(WeightSource& source, int count, int hidden, ExpertWeights& 
   if (weights.order) weights.order->parts.resize(count, WeightPart(weights.order->parts.front()));
 }
 
-Mxfp4Rows take_blocks(WeightSource& source, const Weight& weight, int count, int rows) {
-  const int blocks = weight.columns / kMxfp4Block;
-  return {source.take_bytes(weight.name + "_blocks", "U8", {count, rows, blocks, kMxfp4Block / 2}),
-          source.take_bytes(weight.name + "_scales", "U8", {count, rows, blocks})};
+Mxfp4Rows take_blocks(WeightSource& source, const std::string& name, int count, int rows, int columns) {
+  const int blocks = columns / kMxfp4Block;
+  return {source.take_bytes(name + "_blocks", "U8", {count, rows, blocks, kMxfp4Block / 2}),
+          source.take_bytes(name + "_scales", "U8", {count, rows, blocks}), 1, columns};
 }
 
-void take_mxfp4(WeightSource& source, const ExpertsSpec& spec, int hidden, ExpertWeights& weights) {
+Mxfp4Rows from_element(const Mxfp4Rows& rows, int64_t first, int step) {
+  return {rows.numbers + first / 2, rows.scales + first / kMxfp4Block, step, rows.stored_columns};
+}
+
+void take_mxfp4(WeightSource& source, const ExpertsSpec& spec, int hidden, Interval share, ExpertWeights& weights) {
   if (hidden % kMxfp4Block != 0 || spec.inner % kMxfp4Block != 0) {
     throw LoadError("MXFP4 needs sizes that are multiples of {}, but config.json gives {} the sizes {} and {}",
                     kMxfp4Block, spec.module, hidden, spec.inner);
   }
   weights.up = {spec.module + kUp, source.dtype(), hidden, {}, {OCTAVO_MXFP4}};
-  weights.down = {spec.module + kDown, source.dtype(), spec.inner, {}, {OCTAVO_MXFP4}};
+  weights.down = {spec.module + kDown, source.dtype(), share.size, {}, {OCTAVO_MXFP4}};
   if (source.is_made_up()) return;
-  const Mxfp4Rows up = take_blocks(source, weights.up, spec.count, 2 * spec.inner);
+  const Mxfp4Rows up = take_blocks(source, weights.up.name, spec.count, 2 * spec.inner, hidden);
+  const Mxfp4Rows down = take_blocks(source, weights.down.name, spec.count, hidden, spec.inner);
   for (int expert = 0; expert < spec.count; ++expert) {
     for (const int half : {0, 1}) {
-      const int64_t first = (int64_t{expert} * 2 * spec.inner + half) * hidden;
-      weights.up.parts.push_back({spec.inner, Mxfp4Rows{up.numbers + first / 2, up.scales + first / kMxfp4Block, 2}});
+      const int64_t row = 2 * (int64_t{expert} * spec.inner + share.first) + half;
+      weights.up.parts.push_back({share.size, from_element(up, row * hidden, 2)});
     }
   }
-  weights.down.parts = {{spec.count * hidden, take_blocks(source, weights.down, spec.count, hidden)}};
+  weights.down.parts = {{spec.count * hidden, from_element(down, share.first, 1)}};
 }
 
-// A row for each expert, of `runs` runs that are stored interleaved.
-Weight take_biases(WeightSource& source, const std::string& name, int experts, int runs, int run_length) {
-  const int columns = runs * run_length;
+// A row for each expert, of `runs` runs that are stored interleaved, and of which only a part is kept.
+Weight take_biases(WeightSource& source, const std::string& name, int experts, int runs, int run_length,
+                   Interval kept) {
+  const int columns = runs * kept.size;
   if (source.is_made_up()) return {name, source.dtype(), columns, {{experts, ConstantRows{0}}}};
-  const StoredRows stored = source.take_rows(name, experts, columns);
+  const StoredRows stored = source.take_rows(name, experts, runs * run_length);
   std::vector<float> values(static_cast<size_t>(experts) * columns);
   for (int run = 0; run < experts * runs; ++run) {
-    convert(stored.from(run / runs, run % runs).data, stored.dtype, &values[static_cast<size_t>(run) * run_length],
-            DType::kF32, run_length, stored.column_stride * runs);
+    convert(stored.from(run / runs, kept.first * runs + run % runs).data, stored.dtype,
+            &values[static_cast<size_t>(run) * kept.size], DType::kF32, kept.size, stored.column_stride * runs);
   }
   return {name, source.dtype(), columns, {{experts, ComputedRows{std::move(values)}}}};
 }
@@ -184,14 +208,15 @@ Weight take_router(MatrixSource& source, const ExpertsSpec& spec, int shared, in
 
 }  // namespace
 
-ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden) {
+ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden, TensorRank rank) {
   OCTAVO_CHECK(!spec.interleaved || spec.shared == 0);
   WeightSource& source = matrices.tensors();
+  const Interval share = rank.columns(spec.module, spec.inner);
   ExpertWeights weights;
   if (spec.interleaved && (source.is_made_up() ? spec.made_up_packed : source.has(spec.module + kUp + "_blocks"))) {
-    take_mxfp4(source, spec, hidden, weights);
+    take_mxfp4(source, spec, hidden, share, weights);
   } else {
-    ExpertSource reader(matrices, spec, hidden);
+    ExpertSource reader(matrices, spec, hidden, rank);
     std::vector<Expert> experts = reader.take_routed();
     const std::vector<Expert> shared = reader.take_shared();
     const auto fits = [&](const Expert& expert) {
@@ -209,8 +234,10 @@ ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int 
   if (spec.interleaved) {
     const std::string name = spec.router + ".bias";
     weights.router_bias = {name, source.dtype(), spec.count, {source.take_vector(name, spec.count, 0)}};
-    weights.up_bias = take_biases(source, weights.up.name + "_bias", spec.count, 2, weights.down.columns);
-    weights.down_bias = take_biases(source, weights.down.name + "_bias", spec.count, 1, hidden);
+    weights.up_bias =
+        take_biases(source, weights.up.name + "_bias", spec.count, 2, spec.inner, {share.first, weights.down.columns});
+    weights.down_bias = take_biases(source, weights.down.name + "_bias", spec.count, 1, hidden, {0, hidden});
+    if (rank.index > 0) weights.down_bias.reset();
   }
   return weights;
 }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "program/matrix_source.h"
+#include "program/share.h"
 
 namespace octavo {
 
@@ -37,7 +38,8 @@ struct ExpertWeights {
   int shared = 0;
 };
 
-// The stacked matrices must have few enough rows for an int.
-ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden);
+// A rank has a part of each expert, and the ranks' results add up to the whole. The stacked matrices
+// must have few enough rows for an int.
+ExpertWeights take_experts(MatrixSource& matrices, const ExpertsSpec& spec, int hidden, TensorRank rank);
 
 }  // namespace octavo

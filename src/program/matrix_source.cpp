@@ -53,9 +53,39 @@ Matrix MatrixSource::take(const MatrixSpec& spec) {
 }
 
 Matrix MatrixSource::adopt(const MatrixSpec& spec, const StoredRows& rows) {
-  Weight weight = shape_by_recipe(spec);
-  weight.parts = {{spec.rows, rows.from(0, kept_columns(spec).first)}};
-  return {std::move(weight)};
+  return keep_columns(spec, [&](int first) { return WeightPart{spec.rows, rows.from(0, first)}; });
+}
+
+Matrix MatrixSource::cut(const MatrixSpec& spec, Matrix whole, Interval columns) const {
+  auto plan = std::make_shared<const ColumnPlan>(plan_columns(columns, whole.weight.format.group));
+  const OctavoFormat& format = whole.weight.format;
+  const Inputs inputs = format.input == OCTAVO_FP8 ? Inputs::kByToken : Inputs::kNot;
+  Matrix matrix = {shape(spec, plan->columns(), {format.packing, plan->group, format.has_zeros}, inputs, 0),
+                   plan->order};
+  if (!whole.order.empty()) {
+    OCTAVO_CHECK(plan->order.empty());
+    matrix.order.assign(whole.order.begin() + columns.first, whole.order.begin() + columns.end());
+  }
+  matrix.weight.parts = {
+      {spec.rows, CutRows{std::make_shared<const Weight>(std::move(whole.weight)), std::move(plan)}}};
+  return matrix;
+}
+
+// A group's scale must not depend on where its row is cut, so a cut group is quantized whole.
+Matrix MatrixSource::keep_columns(const MatrixSpec& spec, const std::function<WeightPart(int first)>& part_from) const {
+  const Interval kept = kept_columns(spec);
+  Matrix matrix = {shape_by_recipe(spec, spec.columns)};
+  const OctavoFormat& format = matrix.weight.format;
+  const auto is_edge = [&](int column) {
+    return column == spec.columns || column % (format.group > 0 ? format.group : spec.columns) == 0;
+  };
+  if (format.packing != OCTAVO_PLAIN && !(is_edge(kept.first) && is_edge(kept.end()))) {
+    matrix.weight.parts = {part_from(0)};
+    return cut(spec, std::move(matrix), kept);
+  }
+  matrix.weight.columns = kept.size;
+  matrix.weight.parts = {part_from(kept.first)};
+  return matrix;
 }
 
 WeightPart MatrixSource::take_plain(const std::string& module, int rows, int columns) {
@@ -93,7 +123,7 @@ Matrix MatrixSource::take_stored_quantized(const MatrixSpec& spec) {
 Matrix MatrixSource::make_up(const MatrixSpec& spec) {
   const std::vector<std::string> names = tensors_.spellings(spec.module);
   const Scheme* scheme = options_.stored.leaves_out(names) ? nullptr : options_.stored.scheme_of(names);
-  Matrix matrix = {shape_by_recipe(spec)};
+  Matrix matrix = keep_columns(spec, [](int) { return WeightPart{}; });
   if (scheme != nullptr) {
     ColumnPlan plan = scheme->act_order && scheme->group > 0
                           ? plan_columns(kept_columns(spec), shuffled_groups(spec.columns, scheme->group))
@@ -109,8 +139,7 @@ Matrix MatrixSource::make_up(const MatrixSpec& spec) {
 }
 
 // A width that the packed formats cannot have stays plain.
-Weight MatrixSource::shape_by_recipe(const MatrixSpec& spec) const {
-  const int columns = kept_columns(spec).size;
+Weight MatrixSource::shape_by_recipe(const MatrixSpec& spec, int columns) const {
   OctavoFormat format = spec.role == Role::kHead ? options_.recipe.head : options_.recipe.layers;
   if (columns % kPackedColumns != 0) format = {};
   return shape(spec, columns, format, format.packing == OCTAVO_FP8 ? Inputs::kByToken : Inputs::kNot, 0);

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,13 +50,16 @@ class MatrixSource {
   Matrix take(const MatrixSpec& spec);
   // For plain rows that are not a module's own weight.
   Matrix adopt(const MatrixSpec& spec, const StoredRows& rows);
+  // Some of the weight's own columns, which differ from the module's if it has an order.
+  Matrix cut(const MatrixSpec& spec, Matrix whole, Interval columns) const;
   // For a small module that must be plain, however it is stored.
   WeightPart take_plain(const std::string& module, int rows, int columns);
 
  private:
   Matrix take_stored_quantized(const MatrixSpec& spec);
   Matrix make_up(const MatrixSpec& spec);
-  Weight shape_by_recipe(const MatrixSpec& spec) const;
+  Weight shape_by_recipe(const MatrixSpec& spec, int columns) const;
+  Matrix keep_columns(const MatrixSpec& spec, const std::function<WeightPart(int first)>& part_from) const;
   Weight shape(const MatrixSpec& spec, int columns, OctavoFormat format, Scheme::Inputs inputs,
                float input_scale) const;
 

@@ -20,13 +20,13 @@ struct Program {
   std::vector<OctavoCacheGroup> cache_groups;
   int32_t logits = OCTAVO_NONE;
   int max_model_len = 0;
-
-  int vocab_size() const { return values[logits].width; }
+  int vocab_size = 0;
 };
 
-// The fields that name the values which an op reads or writes, and those values.
+// The fields that name the values which an op reads and then those that it writes, and those values.
 std::vector<int32_t*> value_fields(OctavoOp& op);
 std::vector<int32_t> values_of(OctavoOp op);
+std::vector<int32_t*> weight_fields(OctavoOp& op);
 
 constexpr OctavoDType to_backend(DType dtype) {
   return dtype == DType::kF32 ? OCTAVO_F32 : dtype == DType::kF16 ? OCTAVO_F16 : OCTAVO_BF16;

@@ -131,6 +131,7 @@ void flip_signs(uint8_t* numbers, int count) {
 uint8_t StoredZeros::at(int row, int group) const {
   const std::byte* first = data + group * group_stride;
   const int mask = (1 << bits) - 1;
+  if (coding == Coding::kByte) return static_cast<uint8_t>(first[row * word_stride]);
   if (coding == Coding::kSignedByte) return (static_cast<int>(first[row * word_stride]) + mask / 2 + 1) & mask;
   const int per_word = 32 / bits;
   const uint32_t word =
@@ -141,7 +142,7 @@ uint8_t StoredZeros::at(int row, int group) const {
 bool StoredZeros::are_centred(int rows, int groups) const {
   const int middle = 1 << (bits - 1), per_word = 32 / bits;
   const uint32_t centred = one_in_each(bits) * (coding == Coding::kLessOne ? middle - 1 : middle);
-  const int words = coding == Coding::kSignedByte ? 0 : rows / per_word;
+  const int words = coding == Coding::kByte || coding == Coding::kSignedByte ? 0 : rows / per_word;
   for (int group = 0; group < groups; ++group) {
     for (int word = 0; word < words; ++word) {
       if (load_word(data + group * group_stride + word * word_stride) != centred) return false;

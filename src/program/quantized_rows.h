@@ -34,7 +34,8 @@ struct StoredZeros {
     kPlain,
     kLessOne,     // GPTQ's first format, which subtracts 1 from each, borrowing from the next.
     kAwq,         // In AWQ's order of rows.
-    kSignedByte,  // A byte for a word, centred on 0.
+    kByte,        // A byte for a word.
+    kSignedByte,  // The same, centred on 0.
   };
 
   const std::byte* data = nullptr;

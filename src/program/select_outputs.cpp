@@ -9,7 +9,8 @@ namespace {
 
 bool is_rowwise(const OctavoOp& op) {
   return op.kind == OCTAVO_OP_NORM || op.kind == OCTAVO_OP_LINEAR || op.kind == OCTAVO_OP_ACTIVATION ||
-         op.kind == OCTAVO_OP_GATE || op.kind == OCTAVO_OP_EXPERTS || op.kind == OCTAVO_OP_GATHER;
+         op.kind == OCTAVO_OP_GATE || op.kind == OCTAVO_OP_EXPERTS || op.kind == OCTAVO_OP_GATHER ||
+         op.kind == OCTAVO_OP_SUM || op.kind == OCTAVO_OP_JOIN;
 }
 
 }  // namespace

@@ -72,6 +72,21 @@ void read_rows(const std::shared_ptr<const QuantizedRows>& rows, const Target& t
   rows->read(target.weight.format, target.weight.dtype, {target.first_row, target.row_count}, target.out);
 }
 
+void read_rows(const CutRows& rows, const Target& target) {
+  const Weight& whole = *rows.whole;
+  const OctavoRowLayout layout = layout_of(whole);
+  const auto stride = static_cast<int64_t>(layout.bytes);
+  std::vector<std::byte> buffer(target.row_count * layout.bytes);
+  whole.read(target.first_row, target.row_count, buffer.data());
+  const int bits = whole.format.packing == OCTAVO_INT4 ? 4 : 8;
+  QuantizedRows view = {
+      .numbers = {buffer.data(), StoredNumbers::Order::kByRow, bits, stride},
+      .scales = {&buffer[layout.scales_at], whole.dtype, static_cast<int64_t>(layout.bytes / size_of(whole.dtype))},
+      .plan = *rows.plan};
+  if (whole.format.has_zeros != 0) view.zeros = {&buffer[layout.zeros_at], StoredZeros::Coding::kByte, bits, stride, 1};
+  view.read(target.weight.format, target.weight.dtype, {0, target.row_count}, target.out);
+}
+
 void read_rows(const ReorderedRows& rows, const Target& target) {
   for (int row = 0; row < target.row_count; ++row) {
     const int source = (*rows.order)[target.first_row + row];
@@ -88,8 +103,8 @@ void read_rows(const Mxfp4Rows& rows, const Target& target) {
   const size_t scales = target.weight.columns / kMxfp4Block;
   for (int row = 0; row < target.row_count; ++row) {
     const size_t stored_row = static_cast<size_t>(target.first_row + row) * rows.step;
-    std::memcpy(target.row(row), rows.numbers + stored_row * numbers, numbers);
-    std::memcpy(target.row(row) + numbers, rows.scales + stored_row * scales, scales);
+    std::memcpy(target.row(row), rows.numbers + stored_row * (rows.stored_columns / 2), numbers);
+    std::memcpy(target.row(row) + numbers, rows.scales + stored_row * (rows.stored_columns / kMxfp4Block), scales);
   }
 }
 

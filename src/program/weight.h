@@ -23,6 +23,7 @@ struct Mxfp4Rows {
   const std::byte* numbers = nullptr;
   const std::byte* scales = nullptr;
   int step = 1;
+  int stored_columns = 0;  // Of which a weight may have fewer.
 };
 
 // Rows that the model computed, one after the other.
@@ -48,7 +49,14 @@ struct RandomRows {
   static Pool make_pool(DType dtype, OctavoPacking packing);
 };
 
+struct Weight;
 struct WeightPart;
+
+// Some columns of an INT4, INT8 or FP8 weight, under the scales that they have there.
+struct CutRows {
+  std::shared_ptr<const Weight> whole;
+  std::shared_ptr<const ColumnPlan> plan;
+};
 
 // Row r is row order[r] of another part, or zeros where that is -1.
 struct ReorderedRows {
@@ -59,8 +67,8 @@ struct ReorderedRows {
 // Some rows of a source. StoredRows are quantized as they are read, if the weight is packed.
 struct WeightPart {
   int rows = 0;
-  std::variant<StoredRows, Mxfp4Rows, std::shared_ptr<const QuantizedRows>, ReorderedRows, ComputedRows, ConstantRows,
-               RandomRows>
+  std::variant<StoredRows, Mxfp4Rows, std::shared_ptr<const QuantizedRows>, CutRows, ReorderedRows, ComputedRows,
+               ConstantRows, RandomRows>
       source;
   int first = 0;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "schedule/snapshots.h"
 
@@ -91,8 +92,10 @@ void Scheduler::check_idle() const {
 }
 
 // Sequences that are one token behind go first: they cost little, and someone is waiting for each.
+// In a pipeline they take turns, so that each stage has its part of them to work on.
 void Scheduler::extend_streams(Draft& draft) {
   bool has_streams = false;
+  const int turn = ceil_div(running_count(), options_.stages);
   for (auto next = running_.begin(); next != running_.end();) {
     const auto rank = next->first;
     Entry& entry = *next->second;
@@ -101,7 +104,8 @@ void Scheduler::extend_streams(Draft& draft) {
       draft.readers.push_back(&entry);
     } else if (sequence.behind() == 1 && draft.budget.tokens > 0 && draft.budget.outputs > 0) {
       has_streams = has_streams || sequence.is_streaming();
-      extend(entry, sequence.wanted(), draft);
+      const bool has_turn = options_.stages == 1 || (!sequence.awaits_draw() && std::ssize(draft.spans) < turn);
+      if (has_turn) extend(entry, sequence.wanted(), draft);
     }
     next = running_.upper_bound(rank);  // Extending may have preempted it, or those after it.
   }

@@ -19,6 +19,7 @@ struct SchedulerOptions {
   int step_outputs = 0;
   int span_tokens = 0;          // The most that one sequence gets of a step; 0 for no limit.
   double attention_parity = 1;  // See Budget.
+  int stages = 1;               // With more than one, no step has a token that is still being drawn.
 };
 
 // Decides what each step computes. It runs ahead of the device: `schedule` may be called while

@@ -25,6 +25,7 @@ class Sequence {
   // The length that it could reach now, with tokens that are still being drawn.
   int wanted() const;
   int behind() const { return wanted() - scheduled_; }
+  bool awaits_draw() const { return pending_draws_ > 0; }
   // Whether a client is waiting for its next token, rather than its first.
   bool is_streaming() const { return drawn_count() > 0; }
 

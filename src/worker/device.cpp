@@ -18,16 +18,6 @@ class Unavailable : public DeviceError {
   using DeviceError::DeviceError;
 };
 
-// The folder of liboctavo; or, for a program in bin/ that has this code itself, the lib/ beside it.
-std::filesystem::path library_folder() {
-  Dl_info symbol;
-  link_map* object = nullptr;
-  OCTAVO_CHECK(dladdr1(reinterpret_cast<void*>(&library_folder), &symbol, reinterpret_cast<void**>(&object),
-                       RTLD_DL_LINKMAP) != 0);
-  if (*object->l_name != '\0') return std::filesystem::absolute(object->l_name).parent_path();
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
-}
-
 // The library is never unloaded: a driver's threads and exit handlers may outlive its devices.
 const OctavoBackend* load_table(const std::string& backend) {
   const auto folder = library_folder();
@@ -61,20 +51,33 @@ int thread_override() {
 
 }  // namespace
 
-Device Device::open(const std::string& backend) {
-  if (backend != "auto") return Device(backend);
+std::filesystem::path library_folder() {
+  Dl_info symbol;
+  link_map* object = nullptr;
+  OCTAVO_CHECK(dladdr1(reinterpret_cast<void*>(&library_folder), &symbol, reinterpret_cast<void**>(&object),
+                       RTLD_DL_LINKMAP) != 0);
+  if (*object->l_name != '\0') return std::filesystem::absolute(object->l_name).parent_path();
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib";
+}
+
+Device Device::open(const std::string& backend, const Place& place) {
+  if (backend != "auto") return {backend, place};
   try {
-    return Device("cuda");
+    return {"cuda", place};
   } catch (const Unavailable& reason) {
-    Device cpu("cpu");
+    Device cpu("cpu", place);
     cpu.passed_over_ = reason.what();
     return cpu;
   }
 }
 
-Device::Device(std::string backend)
+Device::Device(std::string backend, const Place& place)
     : backend_(std::move(backend)), table_(load_table(backend_)), handle_(nullptr, table_->close) {
-  const OctavoDeviceOptions options = {.size = sizeof options, .index = 0, .threads = thread_override()};
+  const OctavoDeviceOptions options = {.size = sizeof options,
+                                       .threads = thread_override(),
+                                       .local_rank = place.local_rank,
+                                       .local_ranks = place.local_ranks,
+                                       .has_own_cpus = static_cast<uint8_t>(place.has_own_cpus)};
   OctavoDevice* handle = nullptr;
   call(&OctavoBackend::open, &options, &handle);
   handle_.reset(handle);

@@ -2,16 +2,22 @@
 
 #include <octavo/backend.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
+#include "step/place.h"
+
 namespace octavo {
+
+// The folder of liboctavo; or, for a program in bin/ that has this code itself, the lib/ beside it.
+std::filesystem::path library_folder();
 
 // A device, opened through its back end's shared library. Failures throw DeviceError.
 class Device {
  public:
   // `backend` is a back end's name, or "auto" for the fastest that this machine can run.
-  static Device open(const std::string& backend);
+  static Device open(const std::string& backend, const Place& place = {});
 
   const std::string& backend() const { return backend_; }
   // Why "auto" did not choose a faster back end, if there is one.
@@ -31,7 +37,7 @@ class Device {
   }
 
  private:
-  explicit Device(std::string backend);
+  Device(std::string backend, const Place& place);
   [[noreturn]] void fail(OctavoStatus status, const OctavoError& error) const;
 
   std::string backend_;

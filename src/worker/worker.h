@@ -1,39 +1,48 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
 
+#include "checkpoint/checkpoint.h"
 #include "program/program.h"
-#include "step/cache_spec.h"
-#include "step/step.h"
 #include "worker/device.h"
+#include "worker/runner.h"
 
 namespace octavo {
 
-// What the program would need, without reading a weight. Throws DeviceError if the device cannot run it.
-OctavoFootprint measure(const Device& device, Program& program, const OctavoLimits& limits);
-
-// A program loaded on a device. It runs the steps that it is given, and decides nothing. Failures
-// throw DeviceError.
-class Worker {
+// One rank's program on its device.
+class Worker final : public Runner {
  public:
-  // Neither the program nor its checkpoint is needed afterwards.
-  Worker(Device device, Program program, const OctavoLimits& limits);
+  // Throws DeviceError if the device cannot run the program. That may point into the checkpoint, and
+  // both are dropped once loaded. `peers` must outlive the worker, and needs no functions until then.
+  Worker(Device device, Program program, std::unique_ptr<Checkpoint> checkpoint, const OctavoLimits& limits,
+         const OctavoPeers* peers);
 
-  const Device& device() const { return device_; }
-  void allocate_cache(const CacheSpec& cache);
+  const Survey& survey() const { return survey_; }
+  std::vector<Survey> surveys() const override { return {survey_}; }
+  void load() override;
+  std::vector<uint64_t> free_bytes() override { return {device_.describe().free_bytes}; }
+  void allocate_cache(const CacheSpec& cache) override;
 
-  // These two start a step, without waiting for the device. `masks` is empty, or as OctavoQueries'.
-  void forward(const Step& step);
-  void sample(const Step& step, std::span<const uint32_t* const> masks);
-  // Blocks until `step`, the oldest in flight, is done.
-  StepResult wait(const Step& step);
+  int max_steps_in_flight() const override { return survey_.device.max_steps_in_flight; }
+  void forward(const Step& step) override;
+  void sample(const Step& step, std::span<const uint32_t* const> masks) override;
+  // Empty in all but a pipeline's last stage.
+  StepResult wait(const Step& step) override;
 
  private:
+  template <typename Use>
+  void with_description(const Use& use);
+  std::vector<OctavoPageUpdate> fit_states(std::vector<OctavoPageUpdate> updates) const;
+
   Device device_;
-  OctavoLimits limits_;
-  int vocab_size_;
+  std::unique_ptr<Checkpoint> checkpoint_;
+  Program program_;
+  const OctavoPeers* peers_;
+  bool has_logits_;
+  uint64_t arena_bytes_;
+  Survey survey_;
+  int scheduled_state_pages_ = 0;
   std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;
 };
 

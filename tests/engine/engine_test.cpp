@@ -65,12 +65,27 @@ TEST(StopMatcher, HoldsBackOnlyWhatMayMatchAndPassesOverWhileUnarmed) {
   EXPECT_EQ(out, "END, ");
 }
 
-MemoryPlan plan_for(const EngineOptions& options, CacheSpec cache = {.groups = {CacheGroup::full_attention()}}) {
-  cache.page_size = 64;
-  cache.longest_span = 8192;
-  return plan_memory(options, {.name = "a card", .total_bytes = 80 * kGiB, .free_bytes = 79 * kGiB},
-                     {.slots = 1024, .tokens = 8192, .positions = 131072, .page_size = 64},
-                     {.weight_bytes = 15 * kGiB, .workspace_bytes = kGiB, .page_bytes = 8 << 20}, cache);
+Survey card_for(const CacheSpec& cache = {.groups = {CacheGroup::full_attention()}}) {
+  return {.device = {.name = "a card", .total_bytes = 80 * kGiB, .free_bytes = 79 * kGiB},
+          .limits = {.slots = 1024, .tokens = 8192, .positions = 131072, .page_size = 64},
+          .footprint = {.weight_bytes = 15 * kGiB,
+                        .workspace_bytes = kGiB,
+                        .page_bytes = 8 << 20,
+                        .state_pages = cache.state_pages},
+          .cache_groups = cache.groups};
+}
+
+MemoryPlan plan_for(const EngineOptions& options, const Survey& card = card_for()) {
+  return plan_memory(options, std::vector{card});
+}
+
+TEST(MemoryPlan, FollowsTheRankWithTheLeastRoomAndTheLargestState) {
+  std::vector ranks(3, card_for());
+  ranks[1].footprint.weight_bytes += kGiB;
+  ranks[2].footprint.state_pages = 5;
+  const MemoryPlan plan = plan_memory({}, ranks);
+  EXPECT_EQ(plan.cache.pages, plan_for({}).cache.pages - 128);
+  EXPECT_EQ(plan.cache.state_pages, 5);
 }
 
 TEST(MemoryPlan, GivesTheCacheWhatTheModelLeavesOfTheBudget) {
@@ -83,7 +98,7 @@ TEST(MemoryPlan, GivesTheCacheWhatTheModelLeavesOfTheBudget) {
 TEST(MemoryPlan, CountsAWindowAndAStateAsWhatTheyHold) {
   const CacheSpec cache = {.groups = {CacheGroup::full_attention(), CacheGroup::sliding_window(1024)},
                            .state_pages = 10};
-  EXPECT_EQ(plan_for({.num_gpu_blocks_override = 1000}, cache).longest_context, (1000 - 20 - 145) * 64);
+  EXPECT_EQ(plan_for({.num_gpu_blocks_override = 1000}, card_for(cache)).longest_context, (1000 - 20 - 145) * 64);
 }
 
 TEST(MemoryPlan, ItsRemediesWork) {

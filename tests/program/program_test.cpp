@@ -214,7 +214,7 @@ TEST(Families, MadeUpWeightsHaveNoPartForEachExpertOrHead) {
   const Program program = build(R"("model_type": "qwen3_5_moe_text", "num_hidden_layers": 1000, "num_experts": 8000,
       "num_attention_heads": 8000, "attention_bias": true)");
   for (const Weight& weight : program.weights) {
-    ASSERT_LE(weight.parts.size(), 5) << weight.name;
+    ASSERT_LE(weight.parts.size(), 7) << weight.name;
     ASSERT_TRUE(weight.name == "rotary frequencies" || !std::holds_alternative<ComputedRows>(weight.parts[0].source));
   }
 }

@@ -52,7 +52,7 @@ def test_unsupported_flags_pass_only_if_they_ask_for_nothing():
 @pytest.mark.parametrize(
     ("arguments", "mention"),
     [
-        ("serve m -tp 2", "--tensor-parallel-size only as 1, not '2'"),
+        ("serve m -dp 2", "--data-parallel-size only as 1, not '2'"),
         ("serve m -q gguf", "--quantization"),
         ("serve m --max-model-length 8", "no flag --max-model-length; did you mean --max-model-len?"),
         ("serve --prot=80", "did you mean --port?"),

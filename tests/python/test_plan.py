@@ -85,7 +85,7 @@ def test_weights_that_cannot_fit_are_refused_with_their_size(llama):
     overrides = json.dumps({"hidden_size": 16384, "intermediate_size": 65536, "num_hidden_layers": 400, "head_dim": 64})
     result = run("plan", llama, "--device", "cpu", "--hf-overrides", overrides)
     assert table_of(result)["Requests at once"] == "none"
-    assert re.match(r"the weights take 2\.\d+ TiB .* use a --device with more memory", error_of(result))
+    assert re.match(r"the weights take 2\.\d+ TiB .* use more memory, with --device or ", error_of(result))
 
 
 @pytest.mark.parametrize("device", DEVICES)

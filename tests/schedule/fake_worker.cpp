@@ -110,6 +110,7 @@ void FakeWorker::check_limits(const Step& step) const {
   EXPECT_LE(std::ssize(step.tokens), options_.step_tokens);
   EXPECT_LE(std::ssize(step.queries), options_.step_outputs);
   EXPECT_FALSE(step.spans.empty());
+  EXPECT_TRUE(options_.stages == 1 || std::ranges::count(step.tokens, OCTAVO_NONE) == 0);
   std::set<int> slots;
   for (const OctavoSpan& span : step.spans) {
     EXPECT_GT(span.token_count, 0);

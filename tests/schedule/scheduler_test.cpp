@@ -110,7 +110,8 @@ class RandomWorkload {
             .step_tokens = cache.longest_span,
             .step_outputs = between(least_rows, 12),
             .span_tokens = one_in(3) ? between(1, 10) : 0,
-            .attention_parity = one_in(2) ? 1e9 : between(1, 50)};
+            .attention_parity = one_in(2) ? 1e9 : between(1, 50),
+            .stages = one_in(3) ? between(2, 4) : 1};
   }
 
   // Often it begins as an earlier sequence did, through that one's output.
@@ -175,7 +176,7 @@ TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
     SCOPED_TRACE(seed);
     RandomWorkload workload(seed);
     const SchedulerOptions options = workload.options();
-    Rig rig(options, workload.between(1, 3));
+    Rig rig(options, options.stages - 1 + workload.between(1, 3));
     std::set<SequenceId> aborted;
     for (int id = 0; id < 30; ++id) {
       rig.scheduler.add(workload.job(id, options.cache));
@@ -232,6 +233,17 @@ TEST(Scheduler, ReusesAPromptAndItsOutput) {
   rig.drain();
   EXPECT_EQ(rig.outcomes[1].cached_tokens, 16);
   EXPECT_EQ(rig.outcomes[2].cached_tokens, 0);
+}
+
+TEST(Scheduler, GivesEachStageOfAPipelineItsPartOfTheStreams) {
+  SchedulerOptions options = roomy();
+  options.stages = 4;
+  Rig rig(options, 5);
+  for (int id = 0; id < 12; ++id) rig.scheduler.add(make_job(id, 3, 20));
+  rig.drain();
+  // After the prompts, four steps of three sequences make a round.
+  ASSERT_EQ(rig.steps.size(), 1 + 19 * 4);
+  for (size_t index = 1; index <= 18 * 4; ++index) EXPECT_EQ(rig.steps[index].spans.size(), 3);
 }
 
 TEST(Scheduler, ComputesAPrefixOnceForJobsThatArriveTogether) {

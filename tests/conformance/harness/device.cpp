@@ -24,7 +24,7 @@ const OctavoBackend* open_library(const std::string& name) {
 }  // namespace
 
 Device::Device(const std::string& name, int threads) : api_(open_library(name)), handle_(nullptr, api_->close) {
-  const OctavoDeviceOptions options{.size = sizeof options, .index = 0, .threads = threads};
+  const OctavoDeviceOptions options{.size = sizeof options, .threads = threads, .local_ranks = 1};
   OctavoDevice* device = nullptr;
   call("open", api_->open, &options, &device);
   handle_.reset(device);

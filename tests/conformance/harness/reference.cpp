@@ -167,13 +167,19 @@ Estimate Reference::compute(int value, int position) {
     case OCTAVO_OP_GATHER: return gather(op.gather, position);
     case OCTAVO_OP_EXPERTS: return mix_experts(program_, op.experts, stored(op.experts.in, position));
     case OCTAVO_OP_DELTA_RULE: return delta_rule(op.delta_rule, position);
+    case OCTAVO_OP_SUM:
+    case OCTAVO_OP_JOIN:
+    case OCTAVO_OP_SEND:
+    case OCTAVO_OP_RECEIVE: break;
   }
-  throw Error("unknown op");
+  throw Error("a lone rank has no such op");
 }
 
 Estimate Reference::embed(const OctavoEmbed& op, int position) const {
   const Weight& table = program_.weights[op.table];
-  Estimate row = exact(table.row(tokens_[position]), table.columns);
+  const int index = tokens_[position] - op.first_token;
+  if (index < 0 || index >= table.rows) return Estimate(table.columns);
+  Estimate row = exact(table.row(index), table.columns);
   for (size_t i = 0; table.is_packed() && i < row.size(); ++i) row.variance[i] = arithmetic_variance(row.value[i]);
   return scaled(std::move(row), op.scale);
 }

@@ -1,0 +1,135 @@
+#include "engine/ranks.h"
+
+#include <utility>
+
+#include "base/join.h"
+#include "checkpoint/model_config.h"
+#include "cluster/children.h"
+#include "cluster/cluster.h"
+#include "cluster/wire.h"
+#include "engine/deployment.h"
+#include "models/families.h"
+#include "program/stages.h"
+
+namespace octavo {
+
+// Those that a rank reads.
+template <typename Archive>
+void fields(Archive& archive, EngineOptions& options) {
+  archive(options.hf_overrides, options.rope_scaling, options.rope_theta, options.device, options.dtype,
+          options.quantization, options.kv_cache_dtype, options.load_format, options.max_model_len,
+          options.max_num_seqs, options.max_num_batched_tokens, options.block_size, options.disable_sliding_window,
+          options.max_logprobs);
+}
+
+namespace {
+
+Place layout_of(const EngineOptions& options) {
+  return {.tensor_ranks = options.tensor_parallel_size, .stages = options.pipeline_parallel_size};
+}
+
+Program build(const Config& config, const Checkpoint* checkpoint, const BuildOptions& options) {
+  Builder builder(checkpoint == nullptr ? nullptr : &checkpoint->tensors(), options);
+  find_family(config)(config, builder);
+  return std::move(builder).finish();
+}
+
+// Before any process is started for it.
+void check_layout(const EngineOptions& options, const Config& config) {
+  if (layout_of(options).ranks() == 1) return;
+  const auto count_layers_among = [&](int ranks) {
+    return count_layers(build(config, nullptr, {.max_model_len = options.max_model_len, .rank = {0, ranks}}));
+  };
+  try {
+    if (const int layers = count_layers_among(options.tensor_parallel_size); layers < options.pipeline_parallel_size) {
+      throw InvalidArgument("pipeline_parallel_size",
+                            "--pipeline-parallel-size is {}, but the model has {} layers: it can be from 1 to {}",
+                            options.pipeline_parallel_size, layers, layers);
+    }
+  } catch (const Unshareable& reason) {
+    std::vector<int> sizes;
+    for (int ranks = 1; ranks <= kMostTensorRanks; ++ranks) {
+      try {
+        count_layers_among(ranks);
+        sizes.push_back(ranks);
+      } catch (const Unshareable&) {
+        continue;
+      }
+    }
+    throw InvalidArgument("tensor_parallel_size", "--tensor-parallel-size is {}, but {}: it can be {}",
+                          options.tensor_parallel_size, reason.what(), join(sizes, ", "));
+  }
+}
+
+// Without a checkpoint, the weights are made up.
+std::unique_ptr<Worker> make_worker(const EngineOptions& options, const Config& config,
+                                    std::unique_ptr<Checkpoint> checkpoint, const Place& place,
+                                    const OctavoPeers* peers) {
+  Quantization stored(config);
+  Device device = Device::open(options.device, place);
+  const OctavoDeviceInfo info = device.describe();
+  BuildOptions choices = choose_build(options, config, std::move(stored), info);
+  choices.rank = {place.tensor_rank(), place.tensor_ranks};
+  Program program = build(config, checkpoint.get(), choices);
+  keep_stage(program, place.stage(), place.stages);
+  const OctavoLimits limits = choose_limits(options, program, info);
+  return std::make_unique<Worker>(std::move(device), std::move(program), std::move(checkpoint), limits, peers);
+}
+
+std::unique_ptr<Checkpoint> open_checkpoint(const EngineOptions& options, const std::filesystem::path& folder) {
+  return options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
+}
+
+[[noreturn]] void run_rank(Link& link, const EngineOptions& options, const std::filesystem::path& folder) {
+  std::unique_ptr<Worker> worker;  // Not unloaded after a failure, which could wait for the other ranks for ever.
+  try {
+    worker = make_worker(options, read_config(options, folder), open_checkpoint(options, folder), link.place(),
+                         &link.peers());
+    obey(link, *worker);
+  } catch (const std::exception& error) {
+    link.fail(Fault::of(error, link.place().rank));
+  }
+  std::abort();
+}
+
+}  // namespace
+
+Config read_config(const EngineOptions& options, const std::filesystem::path& folder) {
+  Config config =
+      load_model_config(folder / "config.json", {options.hf_overrides, options.rope_scaling, options.rope_theta});
+  find_family(config);
+  return config;
+}
+
+std::vector<Survey> survey_stages(const EngineOptions& options, const Config& config) {
+  check_layout(options, config);
+  std::vector<Survey> surveys;
+  Place place = layout_of(options);
+  place.local_ranks = place.ranks();
+  for (; place.rank < place.ranks(); place.rank += place.tensor_ranks) {
+    const OctavoPeers peers = {sizeof peers, 0, place.tensor_ranks, place.stage(), place.stages};
+    surveys.push_back(make_worker(options, config, nullptr, place, place.ranks() > 1 ? &peers : nullptr)->survey());
+  }
+  return surveys;
+}
+
+std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config& config,
+                                     const std::filesystem::path& folder) {
+  const Place layout = layout_of(options);
+  if (layout.ranks() == 1) return make_worker(options, config, open_checkpoint(options, folder), layout, nullptr);
+  check_layout(options, config);
+  std::unique_ptr<Ranks> ranks = spawn_ranks(library_folder().parent_path() / "bin" / "octavo", layout);
+  const auto setup = std::make_shared<const std::string>(wire::encode(options, folder.string()));
+  for (int rank = 0; rank < layout.ranks(); ++rank) ranks->send(rank, setup);
+  return std::make_unique<Cluster>(std::move(ranks), layout);
+}
+
+void run_child_rank() {
+  const std::unique_ptr<Link> link = join_parent();
+  const std::string setup = link->receive();
+  wire::Reader reader(setup);
+  const auto options = reader.take<EngineOptions>();
+  run_rank(*link, options, reader.take<std::string>());
+}
+
+}  // namespace octavo

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "step/cache_spec.h"
+#include "step/step.h"
+
+namespace octavo {
+
+// What a rank knows of its device and its part of the model, before it reads a weight.
+struct Survey {
+  OctavoDeviceInfo device;
+  OctavoLimits limits;
+  OctavoFootprint footprint;
+  DType dtype = DType::kF32;
+  int vocab_size = 0;
+  double attention_parity = 1;  // See Budget.
+  std::vector<CacheGroup> cache_groups;
+  std::string backend;
+  std::string passed_over;  // See Device.
+};
+
+// What runs steps: a worker in this process, or a cluster of them. It decides nothing. Failures
+// throw DeviceError. The calls come in this order, from one thread at a time.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // One for each rank.
+  virtual std::vector<Survey> surveys() const = 0;
+  virtual void load() = 0;
+  // For each rank.
+  virtual std::vector<uint64_t> free_bytes() = 0;
+  virtual void allocate_cache(const CacheSpec& cache) = 0;
+
+  virtual int max_steps_in_flight() const = 0;
+  // A failure may come while no call is there to throw it. Then `alert` gets its cause, on any thread.
+  virtual void watch(const std::function<void(const std::string&)>& /*alert*/) {}
+
+  // These two start a step, without waiting for the device. `masks` is empty, or as OctavoQueries'.
+  virtual void forward(const Step& step) = 0;
+  virtual void sample(const Step& step, std::span<const uint32_t* const> masks) = 0;
+  // Blocks until `step`, the oldest in flight, is done.
+  virtual StepResult wait(const Step& step) = 0;
+};
+
+}  // namespace octavo
