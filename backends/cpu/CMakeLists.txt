@@ -1,6 +1,6 @@
 # Apart from the rest, so that tests can link it.
-add_library(cpu_host STATIC host.cpp thread_pool.cpp)
-target_include_directories(cpu_host PUBLIC ${PROJECT_SOURCE_DIR}/backends)
+add_library(cpu_host STATIC binding.cpp host.cpp id_list.cpp placement.cpp thread_pool.cpp)
+target_include_directories(cpu_host PUBLIC ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(cpu_host PUBLIC deps::headers Threads::Threads)
 
 octavo_backend(cpu attention.cpp delta_rule.cpp device.cpp executor.cpp experts.cpp kernels.cpp kv_cache.cpp linear.cpp

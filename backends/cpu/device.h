@@ -3,11 +3,12 @@
 #include <octavo/backend.h>
 
 #include "cpu/kernels.h"
+#include "cpu/placement.h"
 #include "cpu/thread_pool.h"
 
 namespace octavo::cpu {
 
-// The host's cores and vector units.
+// A rank's share of the host's cores and memory, and their vector units.
 class Device {
  public:
   explicit Device(const OctavoDeviceOptions& options);
@@ -19,6 +20,8 @@ class Device {
 
  private:
   Kernels kernels_;
+  int local_ranks_;
+  Placement placement_;
   ThreadPool pool_;
 };
 

@@ -46,7 +46,7 @@ size_t top_logprobs_bytes(const OctavoLimits& limits) {
 
 }  // namespace
 
-Model::Model(Device& device, const OctavoProgram& program)
+Model::Model(Device& device, const OctavoProgram& program, const Bound& /*bound*/)
     : device_(device),
       limits_(supported_limits(program)),
       logits_(program.logits),
@@ -101,6 +101,7 @@ OctavoAnswers Model::wait() {
   QueuedStep step = std::move(queue_.front());
   queue_.pop_front();
 
+  const Bound bound(device_.pool().binding());
   const DefaultRounding rounding;
   update_slots(step);
   pages_.copy(step.copies, device_.pool());

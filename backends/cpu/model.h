@@ -17,7 +17,7 @@ namespace octavo::cpu {
 // along with the pool: a thread of their own would take a core from it.
 class Model {
  public:
-  Model(Device& device, const OctavoProgram& program);
+  Model(Device& device, const OctavoProgram& program) : Model(device, program, Bound(device.pool().binding())) {}
 
   static OctavoFootprint measure(Device& device, const OctavoProgram& program);
   void allocate_cache(int pages, int host_pages) { pages_.allocate(pages, host_pages); }
@@ -48,6 +48,9 @@ class Model {
     std::vector<OctavoQuery> queries;
     std::vector<std::vector<uint32_t>> masks;  // For each query; empty if it has none.
   };
+
+  // The caller writes its share of the weights, which must land on the pool's nodes too.
+  Model(Device& device, const OctavoProgram& program, const Bound& bound);
 
   void update_slots(QueuedStep& step);
   void form_batch(const QueuedStep& step);

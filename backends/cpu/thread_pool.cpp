@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cfenv>
 #include <chrono>
+#include <utility>
 
 namespace octavo::cpu {
 namespace {
@@ -36,7 +37,7 @@ void ThreadPool::Signal::notify() {
   changed_.notify_all();
 }
 
-ThreadPool::ThreadPool(int threads) : size_(threads) {
+ThreadPool::ThreadPool(int threads, Binding binding) : size_(threads), binding_(std::move(binding)) {
   try {
     for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
   } catch (...) {
@@ -79,6 +80,7 @@ void ThreadPool::drain(int thread) {
 
 void ThreadPool::serve(int thread) {
   pthread_setname_np(pthread_self(), "octavo-cpu");
+  const Bound bound(binding_);
   std::fesetenv(FE_DFL_ENV);
   while (!stopping_) {
     started_.await([this] { return unclaimed_.load().count > 0 || stopping_; });

@@ -7,18 +7,22 @@
 #include <thread>
 #include <vector>
 
+#include "cpu/binding.h"
+
 namespace octavo::cpu {
 
 // Threads that claim the items of one loop at a time. A loop ends when its items are done, not when every thread has
 // reported, so a thread that is asleep or has lost its core delays nobody unless it holds an item.
 //
-// The caller works too, as thread 0. Loops do not nest, and their bodies do not throw.
+// The caller works too, as thread 0, and should be Bound as the others are. Loops do not nest, and their bodies do not
+// throw.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, Binding binding = {});
   ~ThreadPool();
 
   int size() const { return size_; }
+  const Binding& binding() const { return binding_; }
 
   // Calls body(begin, end, thread) on ranges that cover [0, count). They shrink towards the end, down to `grain` items.
   template <typename Body>
@@ -86,6 +90,7 @@ class ThreadPool {
   void stop();
 
   int size_;
+  Binding binding_;
   Loop loop_ = {};  // Read only by a thread that holds a claim.
   std::atomic<Unclaimed> unclaimed_ = Unclaimed{};
   std::atomic<int> unfinished_ = 0;

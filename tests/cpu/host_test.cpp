@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 
+#include "cpu/placement.h"
 #include "cpu/thread_pool.h"
 #include "support/scratch.h"
 
@@ -18,9 +19,9 @@ namespace {
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 // A machine with 16 GiB, 12 of them free, and eight CPUs, of which i and i + 4 share a core.
-class Host : public testing::Test {
+class Limits : public testing::Test {
  protected:
-  Host() {
+  Limits() {
     root_.write("proc/meminfo", "MemTotal: 16777216 kB\nMemFree: 1024 kB\nMemAvailable: 12582912 kB\n");
     for (int cpu = 0; cpu < 8; ++cpu) {
       root_.write("sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list",
@@ -36,7 +37,7 @@ class Host : public testing::Test {
     root_.write("sys/fs/cgroup/" + file, text + "\n");
   }
   int threads(const std::vector<int>& cpus = {0, 1, 2, 3, 4, 5, 6, 7}) const {
-    return default_thread_count(cpus, root_.path());
+    return choose_placement(read_host(cpus, root_.path()), {.local_ranks = 1}, {}).threads;
   }
   std::pair<uint64_t, uint64_t> total_and_free() const {
     const HostMemory memory = host_memory(root_.path());
@@ -47,7 +48,7 @@ class Host : public testing::Test {
   test::Scratch root_;
 };
 
-TEST_F(Host, WithoutCgroupsTheMachineIsTheLimit) {
+TEST_F(Limits, WithoutCgroupsTheMachineIsTheLimit) {
   EXPECT_EQ(threads(), 4);
   EXPECT_EQ(threads({0, 4}), 1);
   EXPECT_EQ(threads({4, 5}), 2);
@@ -55,7 +56,7 @@ TEST_F(Host, WithoutCgroupsTheMachineIsTheLimit) {
   EXPECT_EQ(total_and_free(), std::pair(16 * kGiB, 12 * kGiB));
 }
 
-TEST_F(Host, TheTightestAncestorLimitsAVersion2Cgroup) {
+TEST_F(Limits, TheTightestAncestorLimitsAVersion2Cgroup) {
   join("0::/pod/app\n", "30 22 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n");
   set("pod/app/cpu.max", "max 100000");
   set("pod/app/memory.max", "max");
@@ -76,7 +77,7 @@ TEST_F(Host, TheTightestAncestorLimitsAVersion2Cgroup) {
   EXPECT_EQ(total_and_free(), std::pair(kGiB, uint64_t{0}));
 }
 
-TEST_F(Host, AVersion1ContainerSeesOnlyItsOwnCgroup) {
+TEST_F(Limits, AVersion1ContainerSeesOnlyItsOwnCgroup) {
   join("5:cpuset:/other\n4:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n0::/\n",
        "31 22 0:27 /docker/a /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n"
        "32 22 0:28 /docker/a /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");

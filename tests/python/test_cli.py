@@ -182,7 +182,7 @@ def test_defaults_fit_the_cpus_allowed_and_are_logged(tiny):
         stack.callback(os.sched_setaffinity, 0, allowed)
         os.sched_setaffinity(0, {min(allowed)})
         server = stack.enter_context(serve(*tiny, env={"OCTAVO_NUM_THREADS": ""}))
-        assert re.search(r"on CPU \(.*, 1 thread\).*The cache has [\d.]+ \w+ for", server.log, re.DOTALL)
+        assert re.search(r"on CPU \(.*, 1 thread on CPU \d+\).*The cache has [\d.]+ \w+ for", server.log, re.DOTALL)
         assert len(server.post(COMPLETIONS, {"prompt": [[5 + i] for i in range(16)]})["choices"]) == 16
         server.assert_recovered()
 
