@@ -33,7 +33,7 @@ def require(device):
     pytest.skip(f"no {device} device: {reason}")
 
 
-def serve_ids(model, device, *flags, env=None):
+def serve_ids(model, device, *flags, **options):
     """A server that takes and gives token ids, with a cache that leaves the device to other tests too."""
     size = [] if "--num-gpu-blocks-override" in flags else ["--kv-cache-memory-bytes", 2**30]
-    return serve(model, "--device", device, "--skip-tokenizer-init", *size, *flags, env=env)
+    return serve(model, "--device", device, "--skip-tokenizer-init", *size, *flags, **options)

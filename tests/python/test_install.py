@@ -19,7 +19,7 @@ QUESTION = "What is the capital of France?"
 SCRIPT = f"""
 import sys
 from octavo import LLM, SamplingParams
-llm = LLM(sys.argv[1], max_model_len=64, kv_cache_memory_bytes=2**24)
+llm = LLM(sys.argv[1], max_model_len=64, kv_cache_memory_bytes=2**24, pipeline_parallel_size=2)
 print(llm.chat([{{"role": "user", "content": "{QUESTION}"}}], SamplingParams(temperature=0))[0].outputs[0].text)
 for line in open("/proc/self/maps"):
     path = line.split()[-1]

@@ -22,6 +22,7 @@ import transformers
 
 from conftest import program
 from devices import require
+from processes import children_of
 from server import serve
 from stub import CONTEXT, DRAWN_TOKEN, FATAL_TOKEN, copy_without_weights
 
@@ -216,6 +217,23 @@ def test_there_is_exactly_one_bos(chat_model, tmp_path):
     (hi,) = llm.get_tokenizer().encode("Hi", add_special_tokens=False)
     outputs = llm.generate(["Hi", [hi], [1, 1, hi]], greedy()) + llm.chat([{"role": "user", "content": "Hi"}], greedy())
     assert [output.prompt_token_ids for output in outputs] == [[1, hi], [hi], [1, 1, hi], [1, hi]]
+
+
+def test_ranks_live_as_long_as_their_model(llm, chat_model):
+    """It is made by a thread that ends before them."""
+    others = children_of(os.getpid())
+    with ThreadPoolExecutor(1) as pool:
+        shared = pool.submit(LLM, chat_model, **SMALL, tensor_parallel_size=3, pipeline_parallel_size=2).result()
+    assert len(children_of(os.getpid())) == len(others) + 6
+    choice = greedy(structured_outputs=StructuredOutputsParams(choice=["Lyon", "Paris"]))
+    for params in (greedy(), choice):
+        ours, alone = (model.chat(QUESTION, params)[0].outputs[0].text for model in (shared, llm))
+        assert ours == alone
+    del shared, pool
+    gc.collect()
+    assert children_of(os.getpid()) == others
+    with pytest.raises(ValueError, match=r"has 9 heads: it can be 1, 3, 9$"):
+        LLM(chat_model, **SMALL, tensor_parallel_size=2)
 
 
 def test_options_come_from_the_table(stub_model, capfd):

@@ -209,8 +209,9 @@ def pack_at_random(name, tensor):
     return {f"{name}_blocks": blocks, f"{name}_scales": scales.to(torch.uint8)}
 
 
-def save_variant(name, folder):
-    make_model(*VARIANTS[name]).save_pretrained(folder)
+def save_variant(name, folder, instead=None):
+    """`instead` takes the place of its entry in VARIANTS."""
+    make_model(*instead or VARIANTS[name]).save_pretrained(folder)
     if name.endswith("mxfp4"):
         edit_tensors(folder, pack_at_random)
         edit_config(folder, quantization_config={"quant_method": "mxfp4"})

@@ -23,8 +23,10 @@ const OctavoBackend* open_library(const std::string& name) {
 
 }  // namespace
 
-Device::Device(const std::string& name, int threads) : api_(open_library(name)), handle_(nullptr, api_->close) {
-  const OctavoDeviceOptions options{.size = sizeof options, .threads = threads, .local_ranks = 1};
+Device::Device(const std::string& name, int threads, int local_rank, int local_ranks)
+    : api_(open_library(name)), handle_(nullptr, api_->close) {
+  const OctavoDeviceOptions options{
+      .size = sizeof options, .threads = threads, .local_rank = local_rank, .local_ranks = local_ranks};
   OctavoDevice* device = nullptr;
   call("open", api_->open, &options, &device);
   handle_.reset(device);

@@ -18,7 +18,7 @@ class Unavailable : public Error {
 // A device of ../lib/liboctavo-NAME.so, relative to this program.
 class Device {
  public:
-  explicit Device(const std::string& name, int threads = 0);
+  explicit Device(const std::string& name, int threads = 0, int local_rank = 0, int local_ranks = 1);
 
   const OctavoBackend& api() const { return *api_; }
   OctavoDevice* handle() const { return handle_.get(); }

@@ -108,9 +108,12 @@ int Program::embed(int width, float spread, float mean, int vocabulary) {
   return embed_from(table);
 }
 
-int Program::embed_from(int table, float scale) {
+int Program::embed_from(int table, float scale, int first_token) {
   OctavoEmbed& op = add_op(OCTAVO_OP_EMBED, scale == 1 ? "embed" : format("embed*{}", scale), {}).embed;
-  op = {.out = add_value(OCTAVO_ROWS_TOKENS, weights[table].columns), .table = table, .scale = scale};
+  op = {.out = add_value(OCTAVO_ROWS_TOKENS, weights[table].columns),
+        .table = table,
+        .scale = scale,
+        .first_token = first_token};
   return op.out;
 }
 
@@ -297,8 +300,29 @@ void Program::set_logits(int value, float softcap) {
   values[value].dtype = OCTAVO_F32;
 }
 
+int Program::sum(int in) {
+  OctavoTransfer& op = add_op(OCTAVO_OP_SUM, "sum", {in}).transfer;
+  op = {.in = in, .out = add_value_like(in)};
+  return op.out;
+}
+
+void Program::join_logits(int width) {
+  OctavoTransfer& op = add_op(OCTAVO_OP_JOIN, "join", {logits}).transfer;
+  op = {.in = logits, .out = add_value(OCTAVO_ROWS_OUTPUTS, width)};
+  logits = op.out;
+  values[logits].dtype = OCTAVO_F32;
+}
+
+void Program::send(int in) { add_op(OCTAVO_OP_SEND, "send", {in}).transfer = {.in = in, .out = OCTAVO_NONE}; }
+
+int Program::receive(int width) {
+  OctavoTransfer& op = add_op(OCTAVO_OP_RECEIVE, "receive", {}).transfer;
+  op = {.in = OCTAVO_NONE, .out = add_value(OCTAVO_ROWS_TOKENS, width)};
+  return op.out;
+}
+
 void Program::finish() {
-  if (logits == OCTAVO_NONE) set_logits(linear(select(embed(8)), kVocabulary));
+  if (logits == OCTAVO_NONE && !has(OCTAVO_OP_SEND)) set_logits(linear(select(embed(8)), kVocabulary));
   if (groups.empty()) add_cache_group(1, 1, 64);
   for (const Weight& weight : weights) weight_views_.push_back(weight.view());
   plan_arena();
@@ -339,7 +363,8 @@ OctavoProgram Program::view(std::vector<const OctavoOp*>& op_pointers) const {
           .arena_bytes = arena_bytes_,
           .logits = logits,
           .read_weight = read_weight,
-          .reader = const_cast<Program*>(this)};
+          .reader = const_cast<Program*>(this),
+          .peers = peers ? &*peers : nullptr};
 }
 
 std::vector<int> Program::results() const {

@@ -2,6 +2,7 @@
 
 #include <octavo/backend.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,7 +63,7 @@ class Program {
 
   // An input: a new table's row for each token.
   int embed(int width, float spread = 1, float mean = 0, int vocabulary = kVocabulary);
-  int embed_from(int table, float scale = 1);
+  int embed_from(int table, float scale = 1, int first_token = 0);
   int add_positions(int in, int offset);
   Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F, float weight_offset = 0);
   int linear(int in, int width, bool bias = false, const OctavoFormat& packed = {});
@@ -79,8 +80,12 @@ class Program {
   int attention(int queries, OctavoCacheLayer cache, Scores scores = {});
   int select(int in);
   void set_logits(int value, float softcap = 0);
+  int sum(int in);
+  void join_logits(int width);
+  void send(int in);
+  int receive(int width);
 
-  // Adds logits if there are none, and packs the arena as tightly as OCTAVO_FUSION_WINDOW allows.
+  // Adds logits if it needs any, and packs the arena as tightly as OCTAVO_FUSION_WINDOW allows.
   void finish();
 
   // Valid while this object and `op_pointers` are unchanged.
@@ -108,6 +113,7 @@ class Program {
   std::vector<Weight> weights;
   std::vector<OctavoCacheGroup> groups;
   int logits = OCTAVO_NONE;
+  std::optional<OctavoPeers> peers;
 
  private:
   // Starts an op that reads these values.

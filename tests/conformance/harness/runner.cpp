@@ -213,6 +213,7 @@ void Runner::forward(const std::vector<Piece>& pieces) {
       flight.tokens.push_back({&sequence, position});
       if (position < end - piece.outputs) continue;
       flight.outputs.push_back({&sequence, position});
+      if (program_.logits == OCTAVO_NONE) continue;
       flight.queries.push_back({.token = token_at(sequence, position + 1), .top_logprobs = piece.top_logprobs});
     }
     sequence.length = end;
