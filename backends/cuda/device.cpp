@@ -30,20 +30,30 @@ int count_gpus() {
   return count;
 }
 
-// Lets a newer GPU test the kernels that older ones run.
-bool portable_kernels_wanted() {
-  const char* setting = std::getenv("OCTAVO_CUDA_PORTABLE");
+bool is_set(const char* variable) {
+  const char* setting = std::getenv(variable);
   return setting != nullptr && std::string_view(setting) == "1";
+}
+
+// Not OCTAVO_UNAVAILABLE, upon which this rank alone would turn to the CPU.
+[[noreturn]] void refuse_crowd(int ranks, int gpus) {
+  throw backend::Failure(OCTAVO_UNSUPPORTED, "this host has " + std::to_string(ranks) + " ranks but only " +
+                                                 std::to_string(gpus) + (gpus == 1 ? " visible GPU" : " visible GPUs") +
+                                                 ": use fewer ranks, or for tests set OCTAVO_CUDA_SHARE_GPUS=1");
 }
 
 }  // namespace
 
 Device::Device(const OctavoDeviceOptions& options)
-    : index_(options.local_rank),
-      host_threads_(options.threads > 0 ? options.threads : std::max<int>(1, std::thread::hardware_concurrency())) {
-  if (const int count = count_gpus(); index_ < 0 || index_ >= count) {
-    unavailable("there is no GPU " + std::to_string(index_) + " among the " + std::to_string(count) + " visible");
-  }
+    : local_ranks_(std::max(1, options.local_ranks)),
+      host_threads_(options.threads > 0 ? options.threads
+                                        : std::max<int>(1, std::thread::hardware_concurrency() / local_ranks_)) {
+  const int count = count_gpus();
+  if (count == 0) unavailable("no GPU is visible");
+  is_crowded_ = local_ranks_ > count && is_set("OCTAVO_CUDA_SHARE_GPUS");
+  if (options.local_rank >= count && !is_crowded_) refuse_crowd(local_ranks_, count);
+  index_ = options.local_rank % count;
+  if (is_crowded_) sharers_ = ceil_div(local_ranks_ - index_, count);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index_), "describe the GPU");
   gpu_ = {.capability = 10 * properties.major + properties.minor,
@@ -54,7 +64,8 @@ Device::Device(const OctavoDeviceOptions& options)
     unavailable(name_ + " has compute capability " + version_text(properties.major, properties.minor) +
                 ", and 8.0 is needed");
   }
-  if (portable_kernels_wanted()) gpu_.capability = kOldestCapability;
+  // Lets a newer GPU test the kernels that older ones run.
+  if (is_set("OCTAVO_CUDA_PORTABLE")) gpu_.capability = kOldestCapability;
   name_ += gpu_.is_hopper() ? " (sm_90a)" : " (sm_80)";
   bind();
 }
@@ -64,8 +75,8 @@ OctavoDeviceInfo Device::describe() const {
   size_t free_bytes = 0, total_bytes = 0;
   check(cudaMemGetInfo(&free_bytes, &total_bytes), "measure the GPU's memory");
   OctavoDeviceInfo info = {.size = sizeof info,
-                           .total_bytes = total_bytes,
-                           .free_bytes = free_bytes,
+                           .total_bytes = total_bytes / sharers_,
+                           .free_bytes = free_bytes / sharers_,
                            .dtypes = 1 << OCTAVO_F16 | 1 << OCTAVO_BF16,
                            .page_size = Attention::kDefaultPageSize,
                            .max_steps_in_flight = kStepsInFlight,

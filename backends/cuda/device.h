@@ -20,9 +20,15 @@ class Device {
   void bind() const { check(cudaSetDevice(index_), "select the GPU"); }
   const Gpu& gpu() const { return gpu_; }
   int host_threads() const { return host_threads_; }
+  int local_ranks() const { return local_ranks_; }
+  // Whether ranks have to share this host's GPUs.
+  bool is_crowded() const { return is_crowded_; }
 
  private:
-  int index_;
+  int local_ranks_;
+  int index_ = 0;
+  int sharers_ = 1;  // The ranks on this GPU.
+  bool is_crowded_ = false;
   int host_threads_;
   Gpu gpu_;
   std::string name_;

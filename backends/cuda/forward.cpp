@@ -95,7 +95,7 @@ uint64_t Forward::workspace_bytes(const OctavoProgram& program) {
 }
 
 Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-                 const Attention& attention, DeltaRules& delta_rules)
+                 const Attention& attention, DeltaRules& delta_rules, const Transfers& transfers)
     : weights_(weights),
       slots_(slots),
       attention_(attention),
@@ -111,21 +111,28 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       case OCTAVO_OP_ROPE_STORE: add_rope_store(walk, op->rope_store); break;
       case OCTAVO_OP_DELTA_RULE: add_delta_rule(program, op->delta_rule, delta_rules); break;
       case OCTAVO_OP_EXPERTS: add_experts(program, op->experts); break;
-      default: add_single(*op);
+      case OCTAVO_OP_SUM:
+      case OCTAVO_OP_JOIN:
+      case OCTAVO_OP_SEND:
+      case OCTAVO_OP_RECEIVE: add_transfer(*op, transfers); break;
+      default: add_single(program, *op);
     }
   }
 }
 
-void Forward::add_single(const OctavoOp& op) {
+void Forward::add_single(const OctavoProgram& program, const OctavoOp& op) {
   const Slots::Arrays& arrays = slots_.arrays();
   const void* in = address(inputs_of(op)[0]);
   const auto add = [&](int32_t out, auto launch) {
     stages_.push_back({out, [=](const Queue& queue, const Rows& rows, const AttentionStep&) { launch(queue, rows); }});
   };
   switch (op.kind) {
-    case OCTAVO_OP_EMBED:
-      return add(op.embed.out, [table = weights_[op.embed.table], tokens = arrays.tokens, scale = op.embed.scale](
-                                   auto& queue, auto& out) { embed(queue, out, table, tokens, scale); });
+    case OCTAVO_OP_EMBED: {
+      const Table table = {weights_[op.embed.table], op.embed.first_token, program.weights[op.embed.table].rows};
+      return add(op.embed.out, [table, tokens = arrays.tokens, scale = op.embed.scale](auto& queue, auto& out) {
+        embed(queue, out, table, tokens, scale);
+      });
+    }
     case OCTAVO_OP_ADD_POSITIONS:
       return add(op.add_positions.out,
                  [in, table = weights_[op.add_positions.table], offset = op.add_positions.offset, rows = arrays.rows](
@@ -157,6 +164,18 @@ void Forward::add_single(const OctavoOp& op) {
                          }});
     }
   }
+}
+
+void Forward::add_transfer(const OctavoOp& op, const Transfers& transfers) {
+  const void* in = address(op.transfer.in);
+  const int in_width = in == nullptr ? 0 : values_[op.transfer.in].width;
+  const auto launch = [=, kind = op.kind, &transfers](const Queue& queue, const Rows& rows, const AttentionStep&) {
+    if (kind == OCTAVO_OP_SUM) transfers.sum(queue, rows, in);
+    if (kind == OCTAVO_OP_JOIN) transfers.join(queue, rows, in, in_width);
+    if (kind == OCTAVO_OP_SEND) transfers.send(queue, rows);
+    if (kind == OCTAVO_OP_RECEIVE) transfers.receive(queue, rows);
+  };
+  stages_.push_back({op.kind == OCTAVO_OP_SEND ? op.transfer.in : op.transfer.out, launch});
 }
 
 void Forward::add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules) {

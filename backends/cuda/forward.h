@@ -10,6 +10,7 @@
 #include "cuda/experts/experts.h"
 #include "cuda/linear/linears.h"
 #include "cuda/linear/rounded_operands.h"
+#include "cuda/ranks/transfers.h"
 #include "cuda/rowwise/rowwise.h"
 #include "cuda/slots.h"
 #include "cuda/weights.h"
@@ -22,7 +23,7 @@ class Forward {
   static uint64_t workspace_bytes(const OctavoProgram& program);
 
   Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-          const Attention& attention, DeltaRules& delta_rules);
+          const Attention& attention, DeltaRules& delta_rules, const Transfers& transfers);
   Forward(const Forward&) = delete;
 
   // Comes between the weights' upload and the first launch.
@@ -46,7 +47,8 @@ class Forward {
   class Walk;
 
   // Each adds the stages for an op. Those that have the walk look at the ops that follow, and may take one in.
-  void add_single(const OctavoOp& op);
+  void add_single(const OctavoProgram& program, const OctavoOp& op);
+  void add_transfer(const OctavoOp& op, const Transfers& transfers);
   void add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules);
   void add_experts(const OctavoProgram& program, const OctavoExperts& op);
   void add_norm(Walk& walk, const OctavoNorm& op);

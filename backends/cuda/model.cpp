@@ -33,6 +33,10 @@ int count_state_pages(const OctavoProgram& program) {
   return static_cast<int>(ceil_div(DeltaRules::state_bytes(program), page_shape(program).bytes()));
 }
 
+int vocabulary_of(const OctavoProgram& program) {
+  return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
+}
+
 // Comes before the members that take the device's memory.
 Stream accept(const Device& device, const OctavoProgram& program) {
   require_supported(device.gpu(), program);
@@ -59,9 +63,12 @@ Model::Model(const Device& device, const OctavoProgram& program)
       delta_rules_(program),
       weights_(program),
       slots_(limits_, program.cache_group_count, count_state_pages(program)),
-      forward_(device.gpu(), program, weights_, slots_, attention_, delta_rules_),
-      sampler_(limits_, forward_.value(program.logits).width, static_cast<float*>(forward_.address(program.logits)),
-               slots_.arrays().lengths, slots_.arrays().last_tokens) {
+      transfers_(device, queue_, program),
+      forward_(device.gpu(), program, weights_, slots_, attention_, delta_rules_, transfers_) {
+  if (program.logits != OCTAVO_NONE) {
+    sampler_.emplace(limits_, vocabulary_of(program), static_cast<float*>(forward_.address(program.logits)),
+                     slots_.arrays().lengths, slots_.arrays().last_tokens);
+  }
   while (frames_.size() < kStepsInFlight) frames_.emplace_back(limits_);
   weights_.upload(device, program);
   forward_.choose_kernels(queue_);
@@ -77,8 +84,8 @@ OctavoFootprint Model::measure(const Device& device, const OctavoProgram& progra
           .weight_bytes = Weights::bytes(program),
           .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
                              Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
-                             Sampler::workspace_bytes(program.limits, program.values[program.logits].width) +
-                             Attention::workspace_bytes(program, device.gpu()),
+                             Sampler::workspace_bytes(program.limits, vocabulary_of(program)) +
+                             Transfers::workspace_bytes(program) + Attention::workspace_bytes(program, device.gpu()),
           .page_bytes = page_shape(program).bytes(),
           .state_pages = state_pages};
 }
@@ -104,7 +111,7 @@ void Model::forward(const OctavoStep& step) {
   const bool as_graph = rows.tokens == step.span_count && rows.outputs == step.span_count;
   if (as_graph) rows.tokens = rows.outputs = std::min({graph_rows(rows.tokens), limits_.tokens, limits_.outputs});
 
-  sampler_.admit(queue_, frame.staging, std::span(step.admissions, step.admission_count));
+  if (sampler_) sampler_->admit(queue_, frame.staging, std::span(step.admissions, step.admission_count));
   slots_.begin_step(queue_, frame.staging, cache_->layout(), step, rows);
   const AttentionPlan plan = attention_.plan(queue_, step);
   delta_rules_.plan(step);
@@ -123,7 +130,8 @@ void Model::replay(int rows, AttentionPlan plan) {
 void Model::sample(const OctavoQueries& queries) {
   device_.bind();
   Frame& frame = frame_of(submitted_++);
-  sampler_.sample(queue_, frame.staging, queries, frame.output_slots, frame.answers.get(), frame.top.get());
+  if (sampler_)
+    sampler_->sample(queue_, frame.staging, queries, frame.output_slots, frame.answers.get(), frame.top.get());
   check(cudaEventRecord(frame.done.get(), queue_.stream), "end a step");
 }
 
@@ -132,7 +140,7 @@ OctavoAnswers Model::wait() {
   const Frame& frame = frame_of(retired_++);
   check(cudaEventSynchronize(frame.done.get()), "run a step");
   return {.size = sizeof(OctavoAnswers),
-          .count = static_cast<int32_t>(frame.output_slots.size()),
+          .count = sampler_ ? static_cast<int32_t>(frame.output_slots.size()) : 0,
           .rows = frame.answers.get(),
           .top = frame.top.get()};
 }

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -58,8 +59,9 @@ class Model {
   DeltaRules delta_rules_;
   Weights weights_;
   Slots slots_;
+  Transfers transfers_;
   Forward forward_;
-  Sampler sampler_;
+  std::optional<Sampler> sampler_;  // Only a last stage has logits.
   std::vector<Frame> frames_;
   std::unique_ptr<Cache> cache_;
   std::map<std::pair<int, AttentionPlan>, Graph> graphs_;

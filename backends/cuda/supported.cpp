@@ -75,7 +75,8 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
     case OCTAVO_OP_LINEAR:
       require_octets(op.linear.in, "a linear's input");
       if (program.weights[op.linear.weight].format.packing == OCTAVO_MXFP4) refuse("MXFP4 outside experts");
-      if (op.linear.softcap > 0 && op.linear.out != program.logits) refuse("a softcap on a linear but the logits'");
+      if (op.linear.softcap > 0 && program.values[op.linear.out].dtype != OCTAVO_F32)
+        refuse("a softcap on a linear but the logits'");
       break;
     case OCTAVO_OP_GATE: require_octets(op.gate.out, "a gate"); break;
     case OCTAVO_OP_ACTIVATION:
@@ -91,6 +92,12 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       require_experts(program, op.experts);
       break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
+    case OCTAVO_OP_SUM: require_octets(op.transfer.out, "a sum over ranks"); [[fallthrough]];
+    case OCTAVO_OP_JOIN:
+      if (program.peers == nullptr || program.peers->ranks < 2) refuse("a sum or a join without other ranks");
+      break;
+    case OCTAVO_OP_SEND:
+    case OCTAVO_OP_RECEIVE:
     case OCTAVO_OP_GATHER:
     case OCTAVO_OP_ROPE_STORE:
     case OCTAVO_OP_ATTENTION: break;
@@ -102,7 +109,8 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
 
 void require_supported(const Gpu& gpu, const OctavoProgram& program) {
   if (program.dtype != OCTAVO_BF16 && program.dtype != OCTAVO_F16) refuse("float32: use bfloat16 or float16");
-  require_at_most(program.values[program.logits].width, kMaxVocabulary, "a vocabulary");
+  if (program.logits != OCTAVO_NONE)
+    require_at_most(program.values[program.logits].width, kMaxVocabulary, "a vocabulary");
   for (const OctavoWeight& weight : std::span(program.weights, program.weight_count)) {
     require_known(weight.format.packing, OCTAVO_FP8, "packing");
     if (weight.format.input != OCTAVO_PLAIN) require_rounding(gpu, weight);

@@ -23,24 +23,24 @@ __device__ T* element_at(T* matrix, int64_t row, int width, int column) {
 }
 
 template <typename T>
-__global__ void pick_rows_kernel(T* out, const T* in, const int32_t* indices, float scale, int width) {
+__global__ void pick_rows_kernel(T* out, const Table in, const int32_t* indices, float scale, int width) {
   admit_next_kernel();
-  const int row = indices[blockIdx.x], column = octet_column();
+  const int row = indices[blockIdx.x] - in.first_token, column = octet_column();
   await_earlier_kernels();
   if (column >= width) return;
-  Octet x = load_octet(element_at(in, row, width, column));
+  const bool is_there = row >= 0 && row < in.rows;
+  Octet x = is_there ? load_octet(element_at(static_cast<const T*>(in.data), row, width, column)) : Octet{};
 #pragma unroll
   for (float& element : x.at) element *= scale;
   store_octet(element_at(out, blockIdx.x, width, column), x);
 }
 
-void pick_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices, float scale,
+void pick_rows(const Queue& queue, const Rows& out, const Table& in, const int32_t* indices, float scale,
                bool overlaps) {
   LaunchShape shape = octet_shape(out);
   shape.overlaps = overlaps;
   with_element(out.dtype, [&]<typename T>(T) {
-    launch(queue, pick_rows_kernel<T>, shape, static_cast<T*>(out.data), static_cast<const T*>(in), indices, scale,
-           out.width);
+    launch(queue, pick_rows_kernel<T>, shape, static_cast<T*>(out.data), in, indices, scale, out.width);
   });
 }
 
@@ -155,12 +155,12 @@ __global__ void softcap_kernel(float* rows, float cap, int width) {
 
 }  // namespace
 
-void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale) {
+void embed(const Queue& queue, const Rows& out, const Table& table, const int32_t* tokens, float scale) {
   pick_rows(queue, out, table, tokens, scale, false);
 }
 
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices) {
-  pick_rows(queue, out, in, indices, 1.0F, true);
+  pick_rows(queue, out, {in, 0, INT32_MAX}, indices, 1.0F, true);
 }
 
 void add_positions(const Queue& queue, const Rows& out, const void* in, const void* table, int offset,

@@ -20,9 +20,16 @@ struct Rows {
   void* data;
 };
 
-// out[r] = table[tokens[r]] * scale. It starts only when earlier kernels have ended, so that all after it may read the
-// Batch, and the pages that the step has copied.
-void embed(const Queue& queue, const Rows& out, const void* table, const int32_t* tokens, float scale);
+// Its rows are those of the tokens from `first_token` on.
+struct Table {
+  const void* data;
+  int first_token;
+  int rows;
+};
+
+// As OctavoEmbed. It starts only when earlier kernels have ended, so that all after it may read the Batch, and the
+// pages that the step has copied.
+void embed(const Queue& queue, const Rows& out, const Table& table, const int32_t* tokens, float scale);
 
 // out[r] = in[indices[r]].
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices);
