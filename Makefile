@@ -21,7 +21,7 @@ install: build
 serve: build
 	build/bin/octavo serve $(MODEL) $(ARGS)
 
-test: $(DEPS)/quantizers.done configure
+test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done configure
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
@@ -42,7 +42,7 @@ configure: deps
 	$(CMAKE) --preset release --log-level=WARNING $(CMAKE_ARGS)
 
 lock: $(DEPS)/installer.done
-	for environment in build test lint; do $(INSTALLER) lock $$environment || exit; done
+	for environment in build test lint openmpi mpich; do $(INSTALLER) lock $$environment || exit; done
 
 clean:
 	rm -rf build

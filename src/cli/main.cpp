@@ -1,6 +1,7 @@
 #include "cli/main.h"
 
 #include <exception>
+#include <functional>
 #include <iostream>
 #include <span>
 
@@ -24,6 +25,28 @@ std::vector<Option> all_options_of(Settings&... settings) {
   return with_vllm_options(std::move(all));
 }
 
+// Logs what it throws.
+int exit_status_of(const std::function<void()>& work) {
+  try {
+    work();
+    return 0;
+  } catch (const InvalidArgument& error) {
+    log_line("ERROR", error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    log_line("ERROR", error.what());
+    return 1;
+  }
+}
+
+// For a command that makes an engine. Of the ranks that a launcher has started, only the first runs it.
+std::function<void()> on_first_rank(EngineOptions& engine, const std::function<void()>& work) {
+  return [&engine, work] {
+    if (is_one_of_launched_ranks(engine)) run_launched_rank(engine, [&] { return exit_status_of(work); });
+    work();
+  };
+}
+
 void run(std::span<char*> arguments) {
   if (arguments.size() == 1 && std::string_view(arguments.front()) == kChildArgument) run_child_rank();
 
@@ -37,22 +60,23 @@ void run(std::span<char*> arguments) {
   LoadOptions load;
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
-                              [&] { serve(engine, server); }};
+                              on_first_rank(engine, [&] { serve(engine, server); })};
   // It takes the server's flags too, so that a launch script can be checked by changing one word.
   const Command plan_command{"plan", "Say what will fit in memory, from a model's config alone",
                              all_options_of(engine, server), [&] { print_plan(engine); }};
   const Command batch_command{"run-batch", "Answer a file of requests in OpenAI's batch format",
-                              all_options_of(engine, batch), [&] { run_batch(engine, batch); }};
+                              all_options_of(engine, batch), on_first_rank(engine, [&] { run_batch(engine, batch); })};
   const Command chat_command{.name = "chat",
                              .help = "Talk with a running server",
                              .options = options_of(chat),
                              .run = [&] { run_chat(chat); },
                              .takes_operand = false};
   const Command latency_command{"latency", "Time one batch of requests, repeatedly",
-                                all_options_of(engine, latency, bench), [&] { bench_latency(engine, bench, latency); }};
+                                all_options_of(engine, latency, bench),
+                                on_first_rank(engine, [&] { bench_latency(engine, bench, latency); })};
   const Command throughput_command{"throughput", "Time many requests that arrive at once",
                                    all_options_of(engine, throughput, bench),
-                                   [&] { bench_throughput(engine, bench, throughput); }};
+                                   on_first_rank(engine, [&] { bench_throughput(engine, bench, throughput); })};
   const Command load_command{.name = "serve",
                              .help = "Put load on any server that has OpenAI's API",
                              .options = options_of(load),
@@ -76,14 +100,5 @@ void run(std::span<char*> arguments) {
 }  // namespace octavo
 
 int octavo::run_program(int argc, char** argv) {
-  try {
-    octavo::run(std::span(argv, argc).subspan(1));
-    return 0;
-  } catch (const octavo::InvalidArgument& error) {
-    octavo::log_line("ERROR", error.what());
-    return 2;
-  } catch (const std::exception& error) {
-    octavo::log_line("ERROR", error.what());
-    return 1;
-  }
+  return exit_status_of([&] { run(std::span(argv, argc).subspan(1)); });
 }

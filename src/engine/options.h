@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace octavo {
+
+class Ranks;
 
 // Each field is the flag of the same name. What is unset comes from the model and the device.
 struct EngineOptions {
@@ -42,6 +45,9 @@ struct EngineOptions {
   bool disable_sliding_window = false;
   bool enable_prefix_caching = true;
   int max_logprobs = 20;
+
+  // No flag: the ranks that a launcher has started, if the engine is not to start its own.
+  std::shared_ptr<Ranks> launched_ranks;
 };
 
 }  // namespace octavo

@@ -3,9 +3,12 @@
 #include <utility>
 
 #include "base/join.h"
+#include "checkpoint/hub/hub.h"
 #include "checkpoint/model_config.h"
 #include "cluster/children.h"
 #include "cluster/cluster.h"
+#include "cluster/launched.h"
+#include "cluster/mpi.h"
 #include "cluster/wire.h"
 #include "engine/deployment.h"
 #include "models/families.h"
@@ -80,9 +83,15 @@ std::unique_ptr<Checkpoint> open_checkpoint(const EngineOptions& options, const 
   return options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
 }
 
-[[noreturn]] void run_rank(Link& link, const EngineOptions& options, const std::filesystem::path& folder) {
+// `locate` turns the coordinator's folder of the model into this host's.
+template <typename Locate>
+[[noreturn]] void run_rank(Link& link, const Locate& locate) {
   std::unique_ptr<Worker> worker;  // Not unloaded after a failure, which could wait for the other ranks for ever.
   try {
+    const std::string setup = link.receive();
+    wire::Reader reader(setup);
+    const auto options = reader.take<EngineOptions>();
+    const std::filesystem::path folder = locate(reader.take<std::string>());
     worker = make_worker(options, read_config(options, folder), open_checkpoint(options, folder), link.place(),
                          &link.peers());
     obey(link, *worker);
@@ -118,18 +127,39 @@ std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config&
   const Place layout = layout_of(options);
   if (layout.ranks() == 1) return make_worker(options, config, open_checkpoint(options, folder), layout, nullptr);
   check_layout(options, config);
-  std::unique_ptr<Ranks> ranks = spawn_ranks(library_folder().parent_path() / "bin" / "octavo", layout);
+  std::shared_ptr<Ranks> ranks = options.launched_ranks;
+  if (!ranks) ranks = spawn_ranks(library_folder().parent_path() / "bin" / "octavo", layout);
   const auto setup = std::make_shared<const std::string>(wire::encode(options, folder.string()));
   for (int rank = 0; rank < layout.ranks(); ++rank) ranks->send(rank, setup);
   return std::make_unique<Cluster>(std::move(ranks), layout);
 }
 
-void run_child_rank() {
-  const std::unique_ptr<Link> link = join_parent();
-  const std::string setup = link->receive();
-  wire::Reader reader(setup);
-  const auto options = reader.take<EngineOptions>();
-  run_rank(*link, options, reader.take<std::string>());
+void run_child_rank() { run_rank(*join_parent(), std::identity()); }
+
+bool is_one_of_launched_ranks(const EngineOptions& options) {
+  check_options(options);
+  const int processes = count_launched_processes(), ranks = layout_of(options).ranks();
+  if (processes <= 1 || ranks == 1) return false;
+  if (processes == ranks) return true;
+  throw InvalidArgument(
+      "tensor_parallel_size",
+      "--tensor-parallel-size {} and --pipeline-parallel-size {} make {} ranks, but the launcher started {} processes",
+      options.tensor_parallel_size, options.pipeline_parallel_size, ranks, processes);
+}
+
+void run_launched_rank(EngineOptions& options, const std::function<int()>& command) {
+  const HubRequest weights = {.model = options.model,
+                              .revision = options.revision,
+                              .weights = options.load_format != "dummy",
+                              .tokenizer = false,
+                              .cache = options.download_dir,
+                              .token = options.hf_token};
+  const auto locate = [&](const std::string& /*folder*/) { return locate_model(weights); };
+  const auto coordinate = [&](std::shared_ptr<Ranks> ranks) {
+    options.launched_ranks = std::move(ranks);
+    return command();
+  };
+  run_launched(layout_of(options), {[&](Link& link) { run_rank(link, locate); }, coordinate});
 }
 
 }  // namespace octavo

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -24,5 +25,11 @@ std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config&
 
 // The whole life of a process that `start_runner` has spawned.
 [[noreturn]] void run_child_rank();
+
+// Whether mpirun or srun has started a process for each rank. Throws InvalidArgument if it has started another number.
+bool is_one_of_launched_ranks(const EngineOptions& options);
+// The rest of the life of such a process. Only the first runs `command`, which returns the status to
+// exit with, and whose engine finds the ranks in `options`.
+[[noreturn]] void run_launched_rank(EngineOptions& options, const std::function<int()>& command);
 
 }  // namespace octavo

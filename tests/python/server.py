@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import threading
 import time
@@ -52,11 +53,20 @@ class Server:
         for line in self.process.stderr:
             self.log += line
 
+    def connect(self):
+        if self.address:
+            return contextlib.closing(http.client.HTTPConnection(*self.address, timeout=TIMEOUT))
+        connection = http.client.HTTPConnection("localhost")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(TIMEOUT)
+        connection.sock.connect(self.url.partition("unix:")[2])
+        return contextlib.closing(connection)
+
     def request(self, method, path, body=None):
         """The text of the reply. `body` is bytes, or is sent as JSON. Raises HttpError unless it is a 200."""
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body)
-        with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=TIMEOUT)) as connection:
+        with self.connect() as connection:
             connection.request(method, path, body, {"Content-Type": "application/json"})
             response = connection.getresponse()
             text = response.read().decode()
@@ -81,7 +91,7 @@ class Server:
     @contextlib.contextmanager
     def open_stream(self, path, body):
         """The response, to be read as it comes. Leaving hangs up."""
-        with contextlib.closing(http.client.HTTPConnection(*self.address, timeout=TIMEOUT)) as connection:
+        with self.connect() as connection:
             connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
             with connection.getresponse() as response:
                 yield response
