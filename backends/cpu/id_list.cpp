@@ -11,8 +11,8 @@ std::optional<int> parse_id(std::string_view text) {
   while (text.starts_with(' ')) text.remove_prefix(1);
   while (text.ends_with(' ')) text.remove_suffix(1);
   int id = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, id).ptr != end || id < 0 || id >= kMostIds) return std::nullopt;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), id).ptr;
+  if (end != text.data() + text.size() || id < 0 || id >= kMostIds) return std::nullopt;
   return id;
 }
 
