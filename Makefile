@@ -21,7 +21,7 @@ install: build
 serve: build
 	build/bin/octavo serve $(MODEL) $(ARGS)
 
-test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done configure
+test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done $(DEPS)/ray.done configure
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
@@ -59,6 +59,12 @@ $(DEPS)/sources.done: deps/sources.txt | $(DEPS)/installer.done
 $(DEPS)/quantizers.done: deps/quantizers.txt $(DEPS)/test.done
 	$(DEPS)/installer/bin/python -m pip --python $(DEPS)/test/bin/python install --quiet --disable-pip-version-check \
 		--no-deps --require-hashes -r $<
+	touch $@
+
+$(DEPS)/ray.done: deps/ray.txt $(DEPS)/test.done
+	rm -rf $(DEPS)/ray
+	$(DEPS)/installer/bin/python -m pip --python $(DEPS)/test/bin/python install --quiet --disable-pip-version-check \
+		--no-deps --require-hashes --no-compile --target $(DEPS)/ray -r $<
 	touch $@
 
 .SECONDEXPANSION:
