@@ -18,8 +18,9 @@ CLI::Option* declare(CLI::App& app, const Option& option, bool positional) {
     return app.add_flag_function(format("--{0},!--no-{0}", option.name), set, help)->take_last();
   }
   const auto set = [&option](const CLI::results_t& texts) {
-    // An ignored list is logged once.
-    for (const std::string& text : std::span(texts).first(option.has_effect() ? texts.size() : 1)) option.set(text);
+    // An ignored list is logged once. CLI11 takes a lone {} for an empty list, and puts a mark after it.
+    const bool is_lone = !option.has_effect() || texts == CLI::results_t{"{}", "%%"};
+    for (const std::string& text : std::span(texts).first(is_lone ? 1 : texts.size())) option.set(text);
     return true;
   };
   const std::string names = (positional ? option.name + ",--" : "--") + option.name;

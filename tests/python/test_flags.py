@@ -168,3 +168,11 @@ def test_tokenizer_from_a_gated_hub_model_into_a_download_dir(chat_model, tmp_pa
             assert rendered(server, messages=HI) == "[Hi]"
             assert server.post(COMPLETIONS, {"prompt": "Hi"})["choices"][0]["text"]
     assert (tmp_path / "cache/models--owner--model/refs/other").exists() and not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize("flag", ["--hf-overrides", "--rope-scaling", "--structured-outputs-config"])
+def test_an_empty_json_object_is_a_value(tmp_path, flag):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2", "n_layer": 1}))
+    for words in ([flag, "{}"], [f"{flag}={{}}"]):
+        result = run("plan", tmp_path, "--device", "cpu", *words)
+        assert result.returncode == 0, result.stderr
