@@ -14,9 +14,25 @@ from typing import Any
 
 
 @dataclass
+class SparseKeys:
+    kept: float
+    causal: float
+
+    def since(self, earlier: "SparseKeys") -> "SparseKeys":
+        return SparseKeys(self.kept - earlier.kept, self.causal - earlier.causal)
+
+    def describe(self) -> str:
+        return f", keeping {self.kept / self.causal:.1%} in the sparse chunks" if self.causal else ""
+
+
+@dataclass
 class Server:
     url: str
     log: str
+
+    def sparse_keys(self) -> SparseKeys:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as reply:
+            return SparseKeys(*map(float, re.findall(rb"^vllm:sparse_prefill_\S+ (\d+)$", reply.read(), re.MULTILINE)))
 
     def token_times(self, prompt: list[int], max_tokens: int) -> Iterator[float]:
         """When each chunk of a streamed completion arrives."""

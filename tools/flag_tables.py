@@ -95,7 +95,7 @@ def tables_of(commands: dict[str, list[Option]]) -> dict[str, str]:
     replies = shared(own("serve", engine, others), own("run-batch"))
     bench = shared(own("bench latency", engine, others), own("bench throughput"))
     settings = {"engine": engine, "replies": replies, "bench": bench}
-    for command in ("serve", "run-batch", "bench latency", "bench throughput"):
+    for command in ("serve", "run-batch", "bench latency", "bench throughput", "sparse-search"):
         settings[command] = own(command, engine, replies, bench, others)
     for command in ("chat", "bench serve"):
         settings[command] = own(command)

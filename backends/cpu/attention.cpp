@@ -76,7 +76,7 @@ class Attention::Queries {
         head_dim_(cache_.shape(op.cache).head_dim),
         window_(cache_.shape(op.cache).window),
         group_(op.heads / cache_.shape(op.cache).kv_heads),
-        paired_(kernels_.pairs.multiply != nullptr && cache_.strip_type() == OCTAVO_BF16 && head_dim_ % kRunSteps == 0),
+        paired_(cache_.takes_pairs(kernels_, op.cache)),
         count_(task.row_count * group_),
         stride_(result_size(head_dim_)),
         queries_(attention.scratch_[thread]),
@@ -306,6 +306,7 @@ void Attention::plan(const OctavoAttention& op, const Batch& batch) {
   size_t shared_floats = 0, work = 0, most_work = 0;
   tasks_.clear();
   for (const Batch::Span& span : batch.spans) {
+    if (span.is_sparse && op.patterns != nullptr) continue;
     for (int head = 0; head < shape.kv_heads; ++head) {
       // Last tokens first, since they take longest.
       for (int end = span.first_row + span.row_count; end > span.first_row; end -= task_rows) {

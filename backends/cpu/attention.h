@@ -23,7 +23,7 @@ class Attention {
 
   static size_t workspace_bytes(const OctavoProgram& program, int threads);
 
-  // `sinks` may be null.
+  // Leaves out the rows that patterns apply to. `sinks` may be null.
   void run(const OctavoAttention& op, const Batch& batch, const float* sinks, const float* in, float* out);
 
  private:

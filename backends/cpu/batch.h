@@ -18,6 +18,7 @@ struct Batch {
   struct Span {
     int first_row, row_count;
     int snapshot_after;
+    bool is_sparse;
   };
 
   std::vector<Row> rows;

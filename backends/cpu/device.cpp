@@ -58,6 +58,7 @@ OctavoDeviceInfo Device::describe() const {
       .is_host = true,
       .f32_values = true,
       .keeps_rule = true,
+      .sparse_prefill = true,
       .int8_inputs = true,
       .bf16_inputs = kernels_.pairs.multiply != nullptr,
       .int8_input_group = kRunSteps,  // Products scale the sum of each run anyway.

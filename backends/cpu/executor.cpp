@@ -38,15 +38,22 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
       rounded_(rounded_bytes(program), "the rounded inputs"),
       weights_(program, device.pool()),
       attention_(device, cache_, program),
+      sparse_attention_(device, cache_, program),
       experts_(device, weights_, program),
       delta_rule_(device, weights_, pages, program),
       transfers_(device, program.peers),
       turns_(turns_bytes(program), "the rotations") {
   for (const OctavoOp* op : ops_of(program)) ops_.push_back(*op);
+  for (OctavoOp& op : ops_) {
+    if (op.kind != OCTAVO_OP_ATTENTION || op.attention.patterns == nullptr) continue;
+    op.attention.patterns =
+        patterns_.emplace_back(op.attention.patterns, op.attention.patterns + op.attention.heads).data();
+  }
 }
 
 size_t Executor::workspace_bytes(const OctavoProgram& program, int threads) {
-  return program.arena_bytes + Attention::workspace_bytes(program, threads) + Experts::workspace_bytes(program) +
+  return program.arena_bytes + Attention::workspace_bytes(program, threads) +
+         SparseAttention::workspace_bytes(program, threads) + Experts::workspace_bytes(program) +
          DeltaRule::workspace_bytes(program, threads) + turns_bytes(program) + rounded_bytes(program);
 }
 
@@ -176,6 +183,8 @@ void Executor::run(const OctavoRopeStore& op, const Batch& batch) {
 
 void Executor::run(const OctavoAttention& op, const Batch& batch) {
   attention_.run(op, batch, weights_.vector(op.sinks), row(op.in, 0), row(op.out, 0));
+  if (op.patterns != nullptr)
+    sparse_attention_.run(op, batch, weights_.vector(op.sinks), row(op.in, 0), row(op.out, 0));
 }
 
 void Executor::run(const OctavoSelect& op, const Batch& batch) {

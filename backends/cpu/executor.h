@@ -14,6 +14,7 @@
 #include "cpu/kv_cache.h"
 #include "cpu/memory.h"
 #include "cpu/pages.h"
+#include "cpu/sparse_attention.h"
 #include "cpu/transfers.h"
 #include "cpu/weights.h"
 
@@ -28,6 +29,7 @@ class Executor {
 
   void run(const Batch& batch);
 
+  const SparseAttention& sparse_attention() const { return sparse_attention_; }
   int width(int value) const { return values_[value].width; }
   float* row(int value, size_t index) const {
     return reinterpret_cast<float*>(arena_.data() + values_[value].offset) + index * width(value);
@@ -62,11 +64,13 @@ class Executor {
   const Kernels& kernels_;
   KvCache cache_;
   std::vector<OctavoOp> ops_;
+  std::vector<std::vector<OctavoPattern>> patterns_;  // The ops point into them.
   std::vector<OctavoValue> values_;
   Memory arena_;
   Memory rounded_;  // A linear's input.
   Weights weights_;
   Attention attention_;
+  SparseAttention sparse_attention_;
   Experts experts_;
   DeltaRule delta_rule_;
   Transfers transfers_;

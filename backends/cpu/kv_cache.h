@@ -26,6 +26,13 @@ class KvCache {
   // What a page of the largest group takes.
   static size_t page_bytes(const OctavoProgram& program);
 
+  static size_t block_bytes(const OctavoProgram& program, int head_dim);
+  size_t block_bytes(int head_dim) const { return 2 * value_offset(head_dim, 0); }
+
+  // Whether attention multiplies with the PairKernels.
+  bool takes_pairs(const Kernels& kernels, OctavoCacheLayer layer) const {
+    return kernels.pairs.multiply != nullptr && strip_type() == OCTAVO_BF16 && shape(layer).head_dim % kRunSteps == 0;
+  }
   // Indexes the kernels that read its strips.
   int strip_type() const { return is_fp8_ ? kFp8Strip : dtype_; }
   // What those read must be multiplied by these.
@@ -42,6 +49,8 @@ class KvCache {
 
   void store(const Kernels& kernels, const Batch::Row& row, OctavoCacheLayer layer, int head, const float* key,
              const float* value) const;
+  // One key and its value, between any two blocks.
+  void copy_token(int head_dim, const std::byte* from, int from_place, std::byte* to, int to_place) const;
 
  private:
   const Pages& pages_;

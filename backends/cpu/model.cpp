@@ -108,8 +108,12 @@ OctavoAnswers Model::wait() {
   form_batch(step);
   executor_.run(batch_);
   answer(step);
-  return {sizeof(OctavoAnswers), static_cast<int32_t>(step.queries.size()), answers_.data(),
-          top_logprobs_.data<OctavoLogprob>()};
+  return {sizeof(OctavoAnswers),
+          static_cast<int32_t>(step.queries.size()),
+          answers_.data(),
+          top_logprobs_.data<OctavoLogprob>(),
+          executor_.sparse_attention().kept_keys(),
+          executor_.sparse_attention().causal_keys()};
 }
 
 void Model::update_slots(QueuedStep& step) {
@@ -132,7 +136,7 @@ void Model::form_batch(const QueuedStep& step) {
   int row = 0;
   for (const OctavoSpan& span : step.spans) {
     Slot& slot = slots_[span.slot];
-    batch_.spans.push_back({row, span.token_count, span.snapshot_after});
+    batch_.spans.push_back({row, span.token_count, span.snapshot_after, span.is_sparse != 0});
     for (const int end = row + span.token_count; row < end; ++row) {
       const int32_t token = step.tokens[row] == OCTAVO_NONE ? slot.last_drawn : step.tokens[row];
       batch_.rows.push_back({token, slot.length++, span.slot, &slot.pages});

@@ -81,6 +81,7 @@ OctavoDeviceInfo Device::describe() const {
                            .page_size = Attention::kDefaultPageSize,
                            .max_steps_in_flight = kStepsInFlight,
                            .keeps_rule = 1,
+                           .sparse_prefill = 1,
                            .fp8_inputs = gpu_.is_hopper(),
                            .int8_inputs = 1};
   std::snprintf(info.name, sizeof info.name, "%s", name_.c_str());

@@ -51,6 +51,7 @@ Model::Frame::Frame(const OctavoLimits& limits)
       answers(allocate_pinned<OctavoAnswer>(limits.outputs)),
       top(allocate_pinned<OctavoLogprob>(static_cast<size_t>(limits.outputs) * std::max(1, limits.top_logprobs))) {
   output_slots.reserve(limits.outputs);
+  std::fill_n(sparse_tally.get(), 2, 0);
 }
 
 Model::Model(const Device& device, const OctavoProgram& program)
@@ -132,6 +133,7 @@ void Model::sample(const OctavoQueries& queries) {
   Frame& frame = frame_of(submitted_++);
   if (sampler_)
     sampler_->sample(queue_, frame.staging, queries, frame.output_slots, frame.answers.get(), frame.top.get());
+  attention_.report_sparse(queue_, frame.sparse_tally.get());
   check(cudaEventRecord(frame.done.get(), queue_.stream), "end a step");
 }
 
@@ -142,7 +144,9 @@ OctavoAnswers Model::wait() {
   return {.size = sizeof(OctavoAnswers),
           .count = sampler_ ? static_cast<int32_t>(frame.output_slots.size()) : 0,
           .rows = frame.answers.get(),
-          .top = frame.top.get()};
+          .top = frame.top.get(),
+          .kept_keys = frame.sparse_tally.get()[0],
+          .causal_keys = frame.sparse_tally.get()[1]};
 }
 
 void Model::read_value(int32_t index, int32_t row_count, float* out) const {

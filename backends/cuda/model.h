@@ -44,6 +44,7 @@ class Model {
     std::vector<int32_t> output_slots;
     PinnedBuffer<OctavoAnswer> answers;
     PinnedBuffer<OctavoLogprob> top;
+    PinnedBuffer<uint64_t> sparse_tally = allocate_pinned<uint64_t>(2);
     Event done = make_event();
   };
 

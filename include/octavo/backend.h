@@ -62,6 +62,7 @@ typedef struct OctavoDeviceInfo {
   uint8_t is_host;             /* Its memory is the host's, shared with other programs. */
   uint8_t f32_values;          /* It wants values in F32 whatever the program's dtype. */
   uint8_t keeps_rule;
+  uint8_t sparse_prefill; /* It takes OctavoPatterns. */
   /* Which inputs it can round; see OctavoFormat. The first two are for linears whose checkpoint allows it. */
   uint8_t fp8_inputs;  /* For FP8 weights with a group of 0 or 128: to FP8, in the weight's groups. */
   uint8_t int8_inputs; /* For INT8 weights with a group of 0 and no zeros: to INT8, in whole rows. */
@@ -267,15 +268,47 @@ typedef struct OctavoRopeStore {
   float norm_epsilon, rope_scale, norm_offset;
 } OctavoRopeStore;
 
+#define OCTAVO_SPARSE_TILE 128
+#define OCTAVO_SPARSE_KEYS 16
+#define OCTAVO_SPARSE_PROBES 64
+#define OCTAVO_KEPT_COLUMNS 30
+#define OCTAVO_KEPT_DIAGONALS 100
+#define OCTAVO_POOLED_KEYS 64
+
+typedef enum OctavoPatternKind {
+  OCTAVO_A_SHAPE = 0,        /* The first `columns` columns, and the first `diagonals` diagonals: at least 1. */
+  OCTAVO_VERTICAL_SLASH = 1, /* So many of each, counting those that are always kept, and of the rest the best. */
+  OCTAVO_BLOCK_SPARSE = 2,   /* For each tile, the best `blocks` of the pooled blocks before it. */
+  /* Of columns, and likewise of diagonals, all but the weakest ones that together hold no more than 1 - `share` of the
+   * probes' weight. But no more columns than OCTAVO_VERTICAL_SLASH would keep. */
+  OCTAVO_BY_MASS = 3
+} OctavoPatternKind;
+
+/* Which keys a head sees in a sparse span. Its queries form tiles of SPARSE_TILE, and all keys form blocks of
+ * SPARSE_KEYS, both from position 0. A query sees the keys up to itself that are in its own tile, in a kept column, or
+ * in a kept block. Diagonal d keeps for each tile the blocks that have a position d before one of the tile's 128.
+ *
+ * Columns and diagonals are scored by the sum of their weights in the dense softmax, without sinks, of the span's last
+ * SPARSE_PROBES queries. The first KEPT_COLUMNS and KEPT_DIAGONALS are always kept, and their weights count toward no
+ * score. A pooled block has POOLED_KEYS, and is scored by the product of their mean with that of the tile's queries.
+ * Scores may be rough: each weight may be off by 2^-25, and those that tie at a cut may all be left out. */
+typedef struct OctavoPattern {
+  OctavoPatternKind kind;
+  int32_t columns, diagonals, blocks;
+  float share;
+} OctavoPattern;
+
 /* Causal softmax(scale * q . k) v over the cache, within the group's window. Head h reads KV head
  * h / (heads / kv_heads). A softcap c above 0 turns each scaled score x into c * tanh(x / c).
- * `sinks` is optional: for each head an F32 score that joins the softmax, with a value of zero. */
+ * `sinks` is optional: for each head an F32 score that joins the softmax, with a value of zero.
+ * `patterns` is NULL, as it must be with a window, or has one for each head. They hold in sparse spans. */
 typedef struct OctavoAttention {
   int32_t in, out;
   int32_t heads;
   OctavoCacheLayer cache;
   float scale, softcap;
   int32_t sinks;
+  const OctavoPattern* patterns;
 } OctavoAttention;
 
 /* Copies the output rows out of the token rows. */
@@ -477,6 +510,9 @@ typedef struct OctavoSpan {
   /* If above 0, the state as it is after this many of the span's tokens is written as a snapshot:
    * pages that, once cloned into a slot's state, let that slot go on from there. */
   int32_t snapshot_after;
+  /* Attention follows its patterns, and so the rule holds only for this span as a whole. It begins at a multiple of
+   * OCTAVO_SPARSE_TILE, has at least that many tokens, and has an exact `length_bound`. */
+  uint8_t is_sparse;
 } OctavoSpan;
 
 /* Applied in the order of its fields. A span may read pages that another span of the same step
@@ -523,6 +559,9 @@ typedef struct OctavoAnswers {
   int32_t count;
   const OctavoAnswer* rows;
   const OctavoLogprob* top; /* Row r's list, best first, starts at r * limits.top_logprobs. */
+  /* Over all sparse spans so far, for each tile of each head with a pattern: the keys that its last query saw, and
+   * those that it would have seen without. */
+  uint64_t kept_keys, causal_keys;
 } OctavoAnswers;
 
 /* ---- The table ---- */
@@ -556,7 +595,7 @@ typedef struct OctavoBackend {
   OctavoStatus (*sample)(OctavoModel* model, const OctavoQueries* queries, OctavoError* error);
   OctavoStatus (*wait)(OctavoModel* model, OctavoAnswers* answers, OctavoError* error);
 
-  /* For tests, with no step in flight: the first rows of a value as the last step left them,
+  /* For tests and searches, with no step in flight: the first rows of a value as the last step left them,
    * converted to F32. The value must be one that no op reads, and whose bytes are not reused. */
   OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out, OctavoError* error);
 } OctavoBackend;

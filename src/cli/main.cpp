@@ -58,6 +58,7 @@ void run(std::span<char*> arguments) {
   LatencyOptions latency;
   ThroughputOptions throughput;
   LoadOptions load;
+  SparseSearchOptions search;
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
                               on_first_rank(engine, [&] { serve(engine, server); })};
@@ -85,9 +86,12 @@ void run(std::span<char*> arguments) {
   const Command bench_command{.name = "bench",
                               .help = "Measure the engine",
                               .subcommands = {latency_command, throughput_command, load_command}};
-  const Command root{.name = "octavo",
-                     .help = "An inference engine for language models",
-                     .subcommands = {serve_command, plan_command, bench_command, batch_command, chat_command}};
+  const Command search_command{"sparse-search", "Find each head's pattern for --sparse-prefill minference",
+                               all_options_of(engine, search), [&] { search_patterns(engine, search); }};
+  const Command root{
+      .name = "octavo",
+      .help = "An inference engine for language models",
+      .subcommands = {serve_command, plan_command, bench_command, batch_command, chat_command, search_command}};
 
   if (arguments.size() == 1 && std::string_view(arguments.front()) == "--dump-options") {
     std::cout << dump_options(root) << '\n';

@@ -55,6 +55,15 @@ std::vector<Option> options_of(ThroughputOptions& throughput) {
   };
 }
 
+std::vector<Option> options_of(SparseSearchOptions& search) {
+  return {
+      {"output", &search.output, "The file of patterns to write"},
+      {"prompt-file", &search.prompt_file, "A text to read, in place of a made-up task of retrieval"},
+      {"input-len", &search.input_len, "Tokens in the prompt; by default 30,000 or as many as fit"},
+      {"budget", &search.budget, "About how many columns and diagonals a head may keep"},
+  };
+}
+
 std::vector<Option> options_of(LoadOptions& load) {
   return {
       {"base-url", &load.base_url, "The server, in place of --host and --port"},

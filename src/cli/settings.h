@@ -7,6 +7,7 @@
 #include "batch/run.h"
 #include "cli/bench.h"
 #include "cli/chat.h"
+#include "engine/sparse_search.h"
 #include "loadgen/options.h"
 #include "options/tables.h"
 
@@ -18,5 +19,6 @@ std::vector<Option> options_of(BenchOptions& bench);
 std::vector<Option> options_of(LatencyOptions& latency);
 std::vector<Option> options_of(ThroughputOptions& throughput);
 std::vector<Option> options_of(LoadOptions& load);
+std::vector<Option> options_of(SparseSearchOptions& search);
 
 }  // namespace octavo

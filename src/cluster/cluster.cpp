@@ -65,7 +65,8 @@ class Follower {
     for (; retired_ < count; ++retired_) {
       const StepResult result = worker_.wait(in_flight_.front());
       in_flight_.pop_front();
-      if (link_.place().rank == link_.place().answering_rank()) link_.send(wire::encode(result));
+      if (link_.place().rank == link_.place().answering_rank())
+        link_.send(wire::encode(worker_.sparse_tally(), result));
     }
   }
 
@@ -114,7 +115,10 @@ void Cluster::sample(const Step& /*step*/, std::span<const uint32_t* const> mask
 StepResult Cluster::wait(const Step& /*step*/) {
   ++retired_;
   if (surveys_.front().device.is_host == 0) tell(0, layout_.ranks(), wire::encode(Order::kRetire, retired_));
-  return wire::decode<StepResult>(ranks_->receive(layout_.answering_rank()));
+  const std::string reply = ranks_->receive(layout_.answering_rank());
+  wire::Reader reader(reply);
+  sparse_tally_ = reader.take<SparseTally>();
+  return reader.take<StepResult>();
 }
 
 void Cluster::tell(int first_rank, int end_rank, std::string message) {

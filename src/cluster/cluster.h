@@ -27,6 +27,7 @@ class Cluster final : public Runner {
   void forward(const Step& step) override;
   void sample(const Step& step, std::span<const uint32_t* const> masks) override;
   StepResult wait(const Step& step) override;
+  SparseTally sparse_tally() const override { return sparse_tally_; }
 
  private:
   void tell(int first_rank, int end_rank, std::string message);
@@ -35,6 +36,7 @@ class Cluster final : public Runner {
   std::shared_ptr<Ranks> ranks_;
   Place layout_;
   std::vector<Survey> surveys_;
+  SparseTally sparse_tally_;
   uint64_t retired_ = 0;
 };
 

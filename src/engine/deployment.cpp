@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/join.h"
+#include "engine/sparse_prefill.h"
 #include "models/families.h"
 #include "step/cache_spec.h"
 
@@ -104,6 +105,7 @@ void check_options(const EngineOptions& options) {
   check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
   check_size("kv_offloading_size", options.kv_offloading_size);
   check_size("swap_space", options.swap_space);
+  check_sparse_options(options);
   if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
     throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
                           options.gpu_memory_utilization);
@@ -125,11 +127,18 @@ OctavoLimits choose_limits(const EngineOptions& options, const Program& program,
   const bool is_large = device.is_host == 0 && device.total_bytes >= 70 * kGiB;
   const int usual_slots = is_large ? 1024 : device.is_host != 0 ? 128 : 256;
   const int slots = options.max_num_seqs.value_or(usual_slots);
-  const int tokens = options.max_num_batched_tokens.value_or(std::max(slots, is_large ? 8192 : 2048));
+  // A sparse chunk cannot be divided, even when all its tokens are scored, and must not wait for the streams to end.
+  const int chunk = std::min(choose_chunks(options, device).length, program.max_model_len);
+  const int tokens = options.max_num_batched_tokens.value_or(std::max(chunk + slots, is_large ? 8192 : 2048));
+  if (chunk > 0 && tokens < chunk + slots) {
+    throw InvalidArgument("max_num_batched_tokens",
+                          "--max-num-batched-tokens is {}, but --sparse-prefill-chunk {} and --max-num-seqs {} need {}",
+                          tokens, chunk, slots, chunk + slots);
+  }
   return {
       .slots = std::min(slots, tokens),
       .tokens = tokens,
-      .outputs = std::min(std::max(slots, kMinOutputRows), tokens),
+      .outputs = std::min(std::max(chunk + slots, kMinOutputRows), tokens),
       .positions = program.max_model_len,
       .page_size = options.block_size.value_or(device.page_size),
       .top_logprobs = std::min(options.max_logprobs, program.vocab_size),

@@ -73,6 +73,7 @@ std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, Seque
   const Job common = {
       .priority = request.priority,
       .prompt = request.prompt,
+      .indivisible = model.sparse_chunks.of_prompt(static_cast<int>(request.prompt.size())),
       .cache_scope = cache_scope(request, first_id, policy),
       .sampling = make_rules(request, model, has_filters),
       .max_tokens = std::max(1, params.max_tokens.value_or(room)),

@@ -9,11 +9,10 @@
 #include "checkpoint/hub/hub.h"
 #include "engine/deployment.h"
 #include "engine/ranks.h"
+#include "engine/sparse_prefill.h"
 
 namespace octavo {
-namespace {
 
-// Of the model, and of its tokenizer.
 std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const EngineOptions& options, bool weights) {
   const auto locate = [&](HubRequest request) {
     request.cache = options.download_dir;
@@ -27,7 +26,6 @@ std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const Eng
   return {folder, wanted && is_apart ? locate({source, options.tokenizer_revision, false, true}) : folder};
 }
 
-// Loads the weights, and gives the cache what they leave.
 MemoryPlan deploy(const EngineOptions& options, Runner& runner) {
   std::vector<Survey> ranks = runner.surveys();
   plan_memory(options, ranks).require_fit();
@@ -56,6 +54,8 @@ SchedulerOptions choose_scheduling(const EngineOptions& options, const MemoryPla
       .stages = options.pipeline_parallel_size,
   };
 }
+
+namespace {
 
 void report(const MemoryPlan& plan, const std::vector<Survey>& ranks, std::chrono::duration<double> elapsed) {
   const auto& [device, limits, footprint, cache, longest_context, refusal] = plan;
@@ -112,9 +112,13 @@ LoadedModel load_model(const EngineOptions& options) {
                 .vocab_size = ranks.front().vocab_size,
                 .max_model_len = plan.longest_context,
                 .max_logprobs = plan.limits.top_logprobs,
-                .page_size = plan.limits.page_size};
+                .page_size = plan.limits.page_size,
+                .sparse_chunks = choose_chunks(options, plan.device)};
   read_generation_config(options, config, model.tokenizer ? &*model.tokenizer : nullptr, model.info);
   report(plan, ranks, std::chrono::steady_clock::now() - start);
+  if (const SparseChunks chunks = model.info.sparse_chunks; chunks.length > 0) {
+    log_info("Prefill is sparse, and so approximate, from position {}, in chunks of {}", chunks.start, chunks.length);
+  }
   return model;
 }
 

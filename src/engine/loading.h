@@ -1,7 +1,10 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "engine/memory_plan.h"
 #include "engine/model_info.h"
@@ -24,5 +27,14 @@ MemoryPlan plan_model(EngineOptions options);
 
 // Everything between the options and the first step. Throws InvalidArgument, LoadError or DeviceError.
 LoadedModel load_model(const EngineOptions& options);
+
+// Some of its parts.
+
+// Of the model, and of its tokenizer.
+std::pair<std::filesystem::path, std::filesystem::path> locate_folders(const EngineOptions& options, bool weights);
+// Loads the weights, and gives the cache what they leave.
+MemoryPlan deploy(const EngineOptions& options, Runner& runner);
+SchedulerOptions choose_scheduling(const EngineOptions& options, const MemoryPlan& plan,
+                                   const std::vector<Survey>& ranks);
 
 }  // namespace octavo

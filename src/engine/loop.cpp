@@ -162,6 +162,8 @@ void Loop::publish_stats() {
       .preemptions = scheduler_.preemptions(),
       .pages_saved = scheduler_.host_traffic().saved,
       .pages_loaded = scheduler_.host_traffic().loaded,
+      .sparse_kept_keys = runner_->sparse_tally().kept_keys,
+      .sparse_causal_keys = runner_->sparse_tally().causal_keys,
   };
 }
 

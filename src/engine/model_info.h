@@ -6,6 +6,7 @@
 
 #include "engine/options.h"
 #include "engine/request.h"
+#include "step/sparse.h"
 
 namespace octavo {
 
@@ -21,6 +22,7 @@ struct ModelInfo {
   int max_model_len = 0;
   int max_logprobs = 0;
   int page_size = 0;
+  SparseChunks sparse_chunks;
   std::vector<TokenId> eos_tokens;
   // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
   SamplingParams sampling_defaults;

@@ -45,6 +45,11 @@ struct EngineOptions {
   bool disable_sliding_window = false;
   bool enable_prefix_caching = true;
   int max_logprobs = 20;
+  std::string sparse_prefill;
+  std::string sparse_prefill_config;
+  std::optional<double> sparse_prefill_share;
+  std::optional<int> sparse_prefill_start;
+  std::optional<int> sparse_prefill_chunk;
 
   // No flag: the ranks that a launcher has started, if the engine is not to start its own.
   std::shared_ptr<Ranks> launched_ranks;

@@ -11,6 +11,7 @@
 #include "cluster/mpi.h"
 #include "cluster/wire.h"
 #include "engine/deployment.h"
+#include "engine/sparse_prefill.h"
 #include "models/families.h"
 #include "program/stages.h"
 
@@ -22,7 +23,8 @@ void fields(Archive& archive, EngineOptions& options) {
   archive(options.hf_overrides, options.rope_scaling, options.rope_theta, options.device, options.dtype,
           options.quantization, options.kv_cache_dtype, options.load_format, options.max_model_len,
           options.max_num_seqs, options.max_num_batched_tokens, options.block_size, options.disable_sliding_window,
-          options.max_logprobs);
+          options.max_logprobs, options.sparse_prefill, options.sparse_prefill_config, options.sparse_prefill_share,
+          options.sparse_prefill_start, options.sparse_prefill_chunk);
 }
 
 namespace {
@@ -67,13 +69,14 @@ void check_layout(const EngineOptions& options, const Config& config) {
 // Without a checkpoint, the weights are made up.
 std::unique_ptr<Worker> make_worker(const EngineOptions& options, const Config& config,
                                     std::unique_ptr<Checkpoint> checkpoint, const Place& place,
-                                    const OctavoPeers* peers) {
+                                    const OctavoPeers* peers, const ProgramEdit& edit = {}) {
   Quantization stored(config);
   Device device = Device::open(options.device, place);
   const OctavoDeviceInfo info = device.describe();
   BuildOptions choices = choose_build(options, config, std::move(stored), info);
   choices.rank = {place.tensor_rank(), place.tensor_ranks};
   Program program = build(config, checkpoint.get(), choices);
+  edit ? edit(program) : make_sparse(options, program, choices.rank);
   keep_stage(program, place.stage(), place.stages);
   const OctavoLimits limits = choose_limits(options, program, info);
   return std::make_unique<Worker>(std::move(device), std::move(program), std::move(checkpoint), limits, peers);
@@ -132,6 +135,11 @@ std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config&
   const auto setup = std::make_shared<const std::string>(wire::encode(options, folder.string()));
   for (int rank = 0; rank < layout.ranks(); ++rank) ranks->send(rank, setup);
   return std::make_unique<Cluster>(std::move(ranks), layout);
+}
+
+std::unique_ptr<Worker> start_worker(const EngineOptions& options, const Config& config,
+                                     const std::filesystem::path& folder, const ProgramEdit& edit) {
+  return make_worker(options, config, open_checkpoint(options, folder), {}, nullptr, edit);
 }
 
 void run_child_rank() { run_rank(*join_parent(), std::identity()); }

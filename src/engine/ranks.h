@@ -9,7 +9,7 @@
 
 #include "checkpoint/config.h"
 #include "engine/options.h"
-#include "worker/runner.h"
+#include "worker/worker.h"
 
 namespace octavo {
 
@@ -22,6 +22,11 @@ std::vector<Survey> survey_stages(const EngineOptions& options, const Config& co
 // It has read no weight yet.
 std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config& config,
                                      const std::filesystem::path& folder);
+
+// A lone rank whose program `edit` changes, in place of what --sparse-prefill would do.
+using ProgramEdit = std::function<void(Program&)>;
+std::unique_ptr<Worker> start_worker(const EngineOptions& options, const Config& config,
+                                     const std::filesystem::path& folder, const ProgramEdit& edit);
 
 // The whole life of a process that `start_runner` has spawned.
 [[noreturn]] void run_child_rank();

@@ -13,6 +13,8 @@ struct EngineStats {
   uint64_t preemptions = 0;
   uint64_t pages_saved = 0;  // To the host, and back.
   uint64_t pages_loaded = 0;
+  uint64_t sparse_kept_keys = 0;
+  uint64_t sparse_causal_keys = 0;
 };
 
 }  // namespace octavo

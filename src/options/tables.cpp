@@ -45,6 +45,12 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"disable-sliding-window", &engine.disable_sliding_window, "Keep every sequence within the model's window"},
       {"enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV cache of prompts that start alike"},
       {"max-logprobs", &engine.max_logprobs, "The most logprobs that a request may ask for at each token", 0},
+      {"sparse-prefill", &engine.sparse_prefill, "minference or auto: read long prompts faster, and approximately"},
+      {"sparse-prefill-config", &engine.sparse_prefill_config, "For minference, a file with each head's pattern"},
+      {"sparse-prefill-share", &engine.sparse_prefill_share,
+       "For auto, the share of a head's attention to keep; by default 0.9"},
+      {"sparse-prefill-start", &engine.sparse_prefill_start, "The position up to which prompts are read densely", 0},
+      {"sparse-prefill-chunk", &engine.sparse_prefill_chunk, "How many of a prompt's tokens share one estimate"},
   };
 }
 

@@ -27,6 +27,7 @@ std::vector<Placement> lifetimes(const Program& program, const OctavoLimits& lim
     }
   }
   if (program.logits != OCTAVO_NONE) placements[program.logits].last_op = static_cast<int>(program.ops.size());
+  for (const int32_t value : program.kept_values) placements[value].last_op = static_cast<int>(program.ops.size());
   return placements;
 }
 

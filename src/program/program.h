@@ -18,6 +18,8 @@ struct Program {
   std::vector<OctavoValue> values;  // Their offsets are for plan_arena to fill in.
   std::vector<Weight> weights;
   std::vector<OctavoCacheGroup> cache_groups;
+  std::vector<std::vector<OctavoPattern>> patterns;  // Attention ops point into them.
+  std::vector<int32_t> kept_values;                  // Besides the logits, those that must outlast a step.
   int32_t logits = OCTAVO_NONE;
   int max_model_len = 0;
   int vocab_size = 0;

@@ -131,7 +131,14 @@ void Scheduler::admit_short_prompts(Draft& draft) {
   }
   if (backlog <= draft.budget.work && backlog_tokens <= draft.budget.tokens) return;
 
-  const Budget kept = draft.budget.half();
+  Budget kept = draft.budget.half();
+  if (!draft.readers.empty()) {
+    // The first reader's next span may be indivisible, and would then never fit in a half.
+    const Sequence& first = draft.readers.front()->sequence;
+    const int least = first.first_cut(first.scheduled());
+    kept.tokens = std::max(kept.tokens, least - first.scheduled());
+    kept.outputs = std::max(kept.outputs, first.outputs_until(least));
+  }
   int passed = 0;
   for (auto next = waiting_.begin(); next != waiting_.end() && passed < kLookahead;) {
     const Budget share = {draft.budget.tokens - kept.tokens, draft.budget.outputs - kept.outputs,
@@ -169,7 +176,7 @@ int Scheduler::span_end(const Entry& entry, int begin, const Budget& budget) con
   if (options_.span_tokens > 0) end = std::min(end, begin + options_.span_tokens);
   if (end < sequence.wanted() && end - begin > 4 * kChunkAlignment) end -= end % kChunkAlignment;
   // The limits on work and on one sequence's share yield to the least that can be done.
-  end = std::min(std::max(end, sequence.first_cut(begin)), begin + budget.tokens);
+  end = std::min({std::max(end, sequence.first_cut(begin)), begin + budget.tokens, sequence.reach_from(begin)});
   // A span leaves one snapshot at most.
   const auto snapshot = std::ranges::upper_bound(entry.snapshots, begin);
   if (entry.snapshots.end() - snapshot > 1 && snapshot[1] <= end) end = snapshot[1] - 1;

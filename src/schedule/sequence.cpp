@@ -32,6 +32,19 @@ int Sequence::last_cut(int end, int outputs) const {
   return divided_by(end, job_.indivisible).begin;
 }
 
+const Indivisible* Sequence::sparse_chunk_from(int position) const {
+  const auto later = std::ranges::lower_bound(job_.indivisible, position, {}, &Indivisible::begin);
+  const auto chunk =
+      std::ranges::find(later, job_.indivisible.end(), Indivisible::Kind::kSparseChunk, &Indivisible::kind);
+  return chunk == job_.indivisible.end() ? nullptr : &*chunk;
+}
+
+int Sequence::reach_from(int begin) const {
+  const Indivisible* chunk = sparse_chunk_from(begin);
+  if (chunk == nullptr) return wanted();
+  return chunk->begin == begin ? chunk->end : chunk->begin;
+}
+
 Admission Sequence::start(int slot, int prefix) {
   OCTAVO_CHECK(pending_draws_ == 0 && can_start_at(prefix));
   scheduled_ = prefix;
@@ -60,9 +73,11 @@ OctavoSpan& Sequence::advance(int slot, int end, Step& step) {
     step.queries.push_back({.token = OCTAVO_NONE, .top_logprobs = job_.logprobs});
     ++pending_draws_;
   }
+  const Indivisible* chunk = sparse_chunk_from(scheduled_);
+  const bool is_sparse = chunk != nullptr && chunk->begin == scheduled_;
   const int token_count = end - std::exchange(scheduled_, end);
   const auto output_count = static_cast<int>(step.queries.size() - first_query);
-  return step.spans.emplace_back(slot, token_count, output_count, end);
+  return step.spans.emplace_back(slot, token_count, output_count, end, 0, is_sparse);
 }
 
 std::optional<Progress> Sequence::absorb(std::span<ScoredToken> answers) {

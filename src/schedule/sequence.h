@@ -35,6 +35,10 @@ class Sequence {
   bool can_start_at(int position) const;
   // The furthest that the next span may end, at or before `end`, with this many output rows.
   int last_cut(int end, int outputs) const;
+  // The output rows of a next span that ends there.
+  int outputs_until(int end) const { return std::max(end - first_output(), 0); }
+  // The furthest that a span from `begin` may end, whatever the limits.
+  int reach_from(int begin) const;
   // The nearest that a span from `begin` may end.
   int first_cut(int begin) const { return divided_by(begin + 1, job_.indivisible).end; }
 
@@ -50,6 +54,8 @@ class Sequence {
   int drawn_count() const { return known_count() + pending_draws_ - prompt_count_; }
   // The first position whose logits are still needed.
   int first_output() const { return scoring_from_ < scoring_end_ ? scoring_from_ : wanted() - 1; }
+  // The first that begins there or later, or null.
+  const Indivisible* sparse_chunk_from(int position) const;
   void hash_new_pages();
 
   Job job_;  // Its prompt has moved to tokens_.

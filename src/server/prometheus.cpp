@@ -72,6 +72,8 @@ void write_state(Page& page, const Engine& engine) {
   page.counter("num_preemptions_total", "Times that a sequence gave up its pages.", stats.preemptions);
   page.counter("kv_offload_pages_saved_total", "Pages that went to the host's memory.", stats.pages_saved);
   page.counter("kv_offload_pages_loaded_total", "Pages that came back from it.", stats.pages_loaded);
+  page.counter("sparse_prefill_kept_keys_total", "Keys that tiles of sparse chunks saw.", stats.sparse_kept_keys);
+  page.counter("sparse_prefill_causal_keys_total", "Keys that they would have seen densely.", stats.sparse_causal_keys);
   const EngineOptions& options = engine.options();
   page.family("cache_config_info", "gauge", "The KV cache's settings, as labels.")
       .sample(1, format(R"(,block_size="{}",cache_dtype="{}",enable_prefix_caching="{}",)"

@@ -1,15 +1,20 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <span>
 
 namespace octavo {
 
-// Positions [begin, end) of a prompt whose tokens all see each other. No chunk or cache hit may end
+// Positions [begin, end) of a prompt whose tokens all depend on each other. No chunk or cache hit may end
 // inside them.
 struct Indivisible {
+  // Pages' hashes cover this struct's bytes, so it has no padding.
+  enum class Kind : int32_t { kPlain, kSparseChunk };  // NOLINT(performance-enum-size)
+
   int begin = 0;
   int end = 0;
+  Kind kind = Kind::kPlain;  // A sparse chunk has a span of a step to itself.
 };
 
 // The span that a cut at `position` would divide, or an empty one there. `spans` are in order.

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "step/cache_spec.h"
+#include "step/sparse.h"
 #include "step/step.h"
 
 namespace octavo {
@@ -47,6 +48,8 @@ class Runner {
   virtual void sample(const Step& step, std::span<const uint32_t* const> masks) = 0;
   // Blocks until `step`, the oldest in flight, is done.
   virtual StepResult wait(const Step& step) = 0;
+  // Of the steps that have been waited for, on the rank that answers.
+  virtual SparseTally sparse_tally() const = 0;
 };
 
 }  // namespace octavo

@@ -106,6 +106,7 @@ void Worker::load() {
     device_.call(&OctavoBackend::load, device_.handle(), &description, &model);
     model_.reset(model);
   });
+  values_ = std::move(program_.values);
   program_ = {};
   checkpoint_.reset();
 }
@@ -171,6 +172,7 @@ void Worker::sample(const Step& step, std::span<const uint32_t* const> masks) {
 StepResult Worker::wait(const Step& step) {
   OctavoAnswers answers = {.size = sizeof answers};
   device_.call(&OctavoBackend::wait, model_.get(), &answers);
+  sparse_tally_ = {answers.kept_keys, answers.causal_keys};
   if (!has_logits_) return {};
   OCTAVO_CHECK(answers.count == count(step.queries));
 
@@ -190,6 +192,12 @@ StepResult Worker::wait(const Step& step) {
     }
   }
   return result;
+}
+
+std::vector<float> Worker::read_value(int32_t value, int rows) {
+  std::vector<float> numbers(static_cast<size_t>(rows) * values_[value].width);
+  device_.call(&OctavoBackend::read_value, model_.get(), value, rows, numbers.data());
+  return numbers;
 }
 
 }  // namespace octavo

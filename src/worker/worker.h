@@ -29,6 +29,10 @@ class Worker final : public Runner {
   void sample(const Step& step, std::span<const uint32_t* const> masks) override;
   // Empty in all but a pipeline's last stage.
   StepResult wait(const Step& step) override;
+  SparseTally sparse_tally() const override { return sparse_tally_; }
+
+  // The first rows of one of the program's `kept_values`, with no step in flight.
+  std::vector<float> read_value(int32_t value, int rows);
 
  private:
   template <typename Use>
@@ -42,6 +46,8 @@ class Worker final : public Runner {
   bool has_logits_;
   uint64_t arena_bytes_;
   Survey survey_;
+  std::vector<OctavoValue> values_;
+  SparseTally sparse_tally_;
   int scheduled_state_pages_ = 0;
   std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;
 };

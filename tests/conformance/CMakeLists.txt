@@ -21,6 +21,6 @@ add_test(NAME conformance_cpu COMMAND conformance_test
 string(JOIN : each_kernel Backend/*/cpu_* *.ExtremeNumbers/cpu_* *.RaggedShapes/cpu_bf16 *.KeepTheRule/cpu_bf16
   *.SharedManyAndLimited/cpu_bf16)
 add_test(NAME conformance_cpu_avx2 COMMAND conformance_test
-  --gtest_filter=${each_kernel}-*Window*_f*:*Wide*_f*:*Sinks*_f*:*Experts*_f*:*Hybrid*_f*:*Fp8Cache*_f*)
+  --gtest_filter=${each_kernel}-*Window*_f*:*Wide*_f*:*Sinks*_f*:*Experts*_f*:*Hybrid*_f*:*Fp8Cache*_f*:*Sparse*_f*)
 set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_CPU_ISA=unset:)
 set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)

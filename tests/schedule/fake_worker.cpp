@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 namespace octavo::test {
@@ -17,6 +18,11 @@ uint64_t hash_visible_tokens(std::span<const TokenId> tokens, size_t row) {
     hash = mix(hash, tokens[row]);
   }
   return hash;
+}
+
+// A row of a sparse chunk depends on all the chunk's tokens, and on where it begins.
+uint64_t hash_chunk(std::span<const TokenId> tokens) {
+  return std::accumulate(tokens.begin(), tokens.end(), tokens.size(), mix);
 }
 
 ScoredToken score(uint64_t row_hash, TokenId token, int top_logprobs) {
@@ -42,6 +48,10 @@ Outcome run_alone(const Job& job, const CacheSpec& cache) {
   std::vector<uint64_t> rows;
   for (int position = 0; outcome.ending == Ending::kNone; ++position) {
     uint64_t hash = hash_visible_tokens(tokens, position);
+    for (const auto& [begin, end, kind] : job.indivisible) {
+      if (kind != Indivisible::Kind::kSparseChunk || position < begin || position >= end) continue;
+      hash = mix(hash, hash_chunk(std::span(tokens).subspan(begin, end - begin)));
+    }
     for (int group = 0; group < std::ssize(groups); ++group) {
       for (int earlier = std::max(0, position - groups[group].lookback); earlier < position; ++earlier) {
         hash = mix(hash, rows[earlier] + group);
@@ -151,6 +161,7 @@ uint64_t FakeWorker::compute_row(const OctavoSpan& span, std::span<const TokenId
   const std::vector<CacheGroup>& groups = options_.cache.groups;
   const int position = slots_[span.slot].length++;
   uint64_t hash = hash_visible_tokens(tokens, row);
+  if (span.is_sparse != 0) hash = mix(hash, hash_chunk(tokens));
   bool read_too_soon = false;
   for (int group = 0; group < std::ssize(groups); ++group) {
     for (int earlier = std::max(0, position - groups[group].lookback); earlier < position; ++earlier) {

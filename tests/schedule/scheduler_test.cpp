@@ -7,6 +7,7 @@
 #include <set>
 
 #include "schedule/fake_worker.h"
+#include "step/sparse.h"
 
 namespace octavo::test {
 namespace {
@@ -87,7 +88,9 @@ class RandomWorkload {
   static constexpr int kMostTokens = 40;
   static constexpr int kLongestImage = 7;
 
-  explicit RandomWorkload(unsigned seed) : random_(seed), has_images_(one_in(3)) {}
+  explicit RandomWorkload(unsigned seed) : random_(seed), has_images_(one_in(3)) {
+    if (!has_images_ && one_in(3)) chunks_ = {between(2, kLongestImage), between(0, 12)};
+  }
 
   int between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
   bool one_in(int odds) { return between(1, odds) == 1; }
@@ -97,7 +100,7 @@ class RandomWorkload {
                           CacheGroup::sliding_window(between(1, 30))};
     std::ranges::shuffle(groups, random_);
     groups.resize(between(1, 3));
-    const int least_rows = has_images_ ? kLongestImage : 1;
+    const int least_rows = has_images_ ? kLongestImage : std::max(chunks_.length, 1);
     CacheSpec cache = {.page_size = between(1, 8),
                        .groups = groups,
                        .state_pages = one_in(2) ? 0 : between(1, 5),
@@ -123,6 +126,7 @@ class RandomWorkload {
       job.prompt.push_back(between(0, 1) + (has_images_ && one_in(2) ? kFirstImageToken : 0));
     }
     mark_images(job);
+    mark_chunks(job);
     if (!one_in(8)) job.cache_scope = Digest{static_cast<uint8_t>(one_in(8))};
     job.sampling.settings.noise_key = between(0, 2);
     job.sampling.settings.presence_penalty = one_in(3) ? 1 : 0;
@@ -153,8 +157,17 @@ class RandomWorkload {
     }
   }
 
+  // As SparseChunks would, were these not so short.
+  void mark_chunks(Job& job) const {
+    const auto length = static_cast<int>(job.prompt.size());
+    for (int begin = chunks_.start; chunks_.length > 0 && begin + 2 <= length; begin += chunks_.length) {
+      job.indivisible.push_back({begin, std::min(begin + chunks_.length, length), Indivisible::Kind::kSparseChunk});
+    }
+  }
+
   std::mt19937 random_;
   bool has_images_;
+  SparseChunks chunks_;
   std::vector<std::vector<TokenId>> texts_;
 };
 
@@ -198,6 +211,23 @@ TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
   EXPECT_GT(preemptions, 400);
   EXPECT_GT(cached_tokens, 10000);
   EXPECT_EQ(std::ranges::count_if(copies, [](const auto& kind) { return kind.second > 100; }), 5);
+}
+
+TEST(Scheduler, ReadsSparseChunksWhileShortPromptsKeepComing) {
+  SchedulerOptions options = roomy();
+  options.step_outputs = options.step_tokens;
+  Rig rig(options, 1);
+  Job job = make_job(0, 480, 1);
+  job.prompt_logprobs = 0;
+  for (int begin = 0; begin < 480; begin += 48)
+    job.indivisible.push_back({begin, begin + 48, Indivisible::Kind::kSparseChunk});
+  rig.scheduler.add(job);
+  for (int step = 0; step < 10; ++step) {
+    for (int i = 1; i <= 8; ++i) rig.scheduler.add(make_job(8 * step + i, 8, 1, 8 * step + i));
+    rig.step();
+  }
+  EXPECT_EQ(rig.outcomes[0].ending, Ending::kLength);
+  EXPECT_GT(rig.finish_order.size(), 10);
 }
 
 TEST(Scheduler, RunsAheadWithTokensThatStayOnTheDevice) {

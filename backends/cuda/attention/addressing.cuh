@@ -124,8 +124,12 @@ struct Reach {
 };
 
 // Tasks are dealt forwards and backwards in turn, which evens out a list that is sorted by length.
+__device__ inline unsigned task_index(unsigned round) {
+  return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+}
+
 __device__ inline Task find_task(const Problem& problem, unsigned round) {
-  const unsigned index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  const unsigned index = task_index(round);
   const Divisor& kv_heads = problem.layer.by_kv_heads;
   return {problem.work[kv_heads.quotient(index)], static_cast<int>(kv_heads.remainder(index))};
 }

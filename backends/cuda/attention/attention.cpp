@@ -13,6 +13,7 @@
 
 #include "cuda/attention/kernels.h"
 #include "cuda/attention/schedule.h"
+#include "cuda/attention/sparse/spans.h"
 
 namespace octavo::cuda {
 namespace {
@@ -67,10 +68,10 @@ void check_support(const OctavoProgram& program) {
 int window_of(const OctavoCacheGroup& group) { return group.window > 0 ? group.window : kNoWindow; }
 
 // Layers that agree in this share their lists of work, whatever their groups.
-using WorkloadKey = std::tuple<int, int, int, int>;
+using WorkloadKey = std::tuple<int, int, int, int, bool>;
 
-WorkloadKey workload_key(const OctavoCacheGroup& group, int heads) {
-  return {heads, group.kv_heads, padded_width(group.head_dim), window_of(group)};
+WorkloadKey workload_key(const OctavoCacheGroup& group, const OctavoAttention& op) {
+  return {op.heads, group.kv_heads, padded_width(group.head_dim), window_of(group), op.patterns != nullptr};
 }
 
 // What the workspace holds. Layers run one after another, and so share all of it but the lists of work.
@@ -91,10 +92,11 @@ WorkspaceShape size_workspace(const OctavoProgram& program, const Gpu& gpu) {
         .width = width,
         .window = window_of(group),
         .decode_blocks = most_decode_blocks_per_sm(gpu, width, has_fp8_cache(program)) * gpu.sm_count,
-        .prefill_blocks = gpu.sm_count};
+        .prefill_blocks = gpu.sm_count,
+        .skips_sparse = op->attention.patterns != nullptr};
     const int64_t room = kPartialBytes / (partial_floats(shape.width) * int64_t{sizeof(float)}) / shape.kv_heads;
     shape.partials = static_cast<int>(std::min(most_partials(program.limits, shape), room));
-    workspace.workloads.try_emplace(workload_key(group, op->attention.heads), shape);
+    workspace.workloads.try_emplace(workload_key(group, op->attention), shape);
 
     const size_t partials = static_cast<size_t>(shape.partials) * shape.kv_heads;
     workspace.arrivals = std::max(workspace.arrivals, partials);
@@ -187,6 +189,7 @@ struct Attention::State {
   CacheLayout cache;
 
   std::map<WorkloadKey, Workload> workloads;
+  std::unique_ptr<SparseSpans> sparse;
   DeviceBuffer<float> partial_results, prefill_totals;
   DeviceBuffer<uint32_t> arrivals;
   // Slots that were admitted with tokens in their pages, and have not run since. Another span of their first step may
@@ -219,7 +222,8 @@ struct Attention::State {
                        .scoring = make_scoring(call.op, fp8),
                        .out_scale = fp8 ? call.op.cache.value_scale : 1,
                        .sinks = call.sinks};
-    const Workload& workload = workloads.at(workload_key(groups[call.op.cache.group], call.op.heads));
+    const Workload& workload = workloads.at(workload_key(groups[call.op.cache.group], call.op));
+    if (call.op.patterns != nullptr) sparse->attend(queue, call.op, problem);
     if (step.plan.decode) {
       problem.work = workload.decode.device();
       launch_decode(queue, problem, rope, {partial_results.get(), arrivals.get()},
@@ -256,7 +260,7 @@ uint64_t Attention::workspace_bytes(const OctavoProgram& program, const Gpu& gpu
   uint64_t bytes =
       workspace.arrivals * sizeof(uint32_t) + (workspace.partial_floats + workspace.total_floats) * sizeof(float);
   for (const auto& [key, shape] : workspace.workloads) bytes += 2 * sizeof(Work) * most_work(program.limits, shape);
-  return bytes;
+  return bytes + SparseSpans::workspace_bytes(program);
 }
 
 Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std::make_unique<State>()) {
@@ -266,6 +270,7 @@ Attention::Attention(const OctavoProgram& program, const Gpu& gpu) : state_(std:
   state.page_size = program.limits.page_size;
   state.groups.assign(program.cache_groups, program.cache_groups + program.cache_group_count);
   state.inherits.resize(program.limits.slots);
+  state.sparse = std::make_unique<SparseSpans>(program);
   const WorkspaceShape workspace = size_workspace(program, gpu);
   for (const auto& [key, shape] : workspace.workloads) state.workloads.try_emplace(key, program.limits, shape);
   if (state.workloads.empty()) return;
@@ -288,6 +293,7 @@ AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
     if (state_->inherits[span.slot]) plan.fused = false;
     state_->inherits[span.slot] = false;
   }
+  state_->sparse->plan(spans);
   for (auto& [key, workload] : state_->workloads) {
     Schedule schedule = make_schedule(spans, workload.shape);
     plan.decode |= !schedule.decode.empty();
@@ -297,6 +303,10 @@ AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
     workload.prefill.assign(queue.stream, std::move(schedule.prefill));
   }
   return plan;
+}
+
+void Attention::report_sparse(const Queue& queue, uint64_t* tally) const {
+  state_->sparse->report(queue.stream, tally);
 }
 
 void Attention::rope_store(const Queue& queue, const AttentionStep& step, const RopeStoreCall& call) const {

@@ -74,6 +74,9 @@ class Attention {
   void rope_store_and_attend(const Queue& queue, const AttentionStep& step, const RopeStoreCall& store,
                              const AttentionCall& call) const;
 
+  // Queues a copy of OctavoAnswers' two counts of keys to pinned memory, unless they are always 0.
+  void report_sparse(const Queue& queue, uint64_t* tally) const;
+
  private:
   struct State;
   std::unique_ptr<State> state_;

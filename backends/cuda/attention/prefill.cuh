@@ -14,19 +14,37 @@ inline constexpr int kPrefillThreads = kPrefillWarps * kWarpSize;
 template <int Width>
 using Scores = float[tile_keys(Width) / 8][4];
 
+// The prefill kernels take any type like this one, which says what keys are in each of a task's tiles.
+template <int Width>
+struct DenseReach : Reach<Width> {
+  using Source = Problem;
+  static constexpr bool kHasSegments = true;
+
+  __device__ DenseReach(const Problem& problem, const Task& task) : Reach<Width>(problem.layer, task) {}
+
+  __device__ const std::byte* find(const Problem& problem, const Task& task, int tile, int block) const {
+    return Reach<Width>::find(problem.layer, task, tile, block);
+  }
+
+  // For a tile that is not plain.
+  __device__ void mask(Scores<Width>& scores, const Problem& problem, int tile, const int (&positions)[2]) const {
+    cap_and_mask(scores, problem, tile * tile_keys(Width), positions);
+  }
+};
+
 // Which of a task's rows this thread has a share of.
 __device__ inline int prefill_row(int half) {
   return threadIdx.x / kWarpSize * 16 + 8 * half + threadIdx.x % kWarpSize / 4;
 }
 
 // This thread's share of a task's queries, as it is in memory. Nothing waits for the loads until it is used.
-template <typename T, int Width>
+template <typename T, int Width, typename Keys = DenseReach<Width>>
 struct LoadedQueries {
   uint4 pairs[2][Width / 32];
   int positions[2];
-  Reach<Width> reach;
+  Keys reach;
 
-  __device__ LoadedQueries(const Problem& problem, const Task& task) : reach(problem.layer, task) {
+  __device__ LoadedQueries(const typename Keys::Source& problem, const Task& task) : reach(problem, task) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       positions[half] = task.position(problem.layer, prefill_row(half));
@@ -41,13 +59,13 @@ struct LoadedQueries {
 };
 
 // The same as the left operands of the product with the keys: see `pair_offset`.
-template <typename T, int Width>
+template <typename T, int Width, typename Keys = DenseReach<Width>>
 struct Queries {
   uint32_t operands[Width / 16][4];
   int positions[2];
-  Reach<Width> reach;
+  Keys reach;
 
-  __device__ Queries(const Layer& layer, LoadedQueries<T, Width> loaded)
+  __device__ Queries(const Layer& layer, LoadedQueries<T, Width, Keys> loaded)
       : positions{loaded.positions[0], loaded.positions[1]}, reach(loaded.reach) {
     if (kIsFp8<T> && has_bf16_rows<T>(layer)) {
 #pragma unroll
@@ -69,19 +87,19 @@ struct Queries {
 
 // The softmax of a warp's rows. For each tile: `weigh`, `rescale`, and then add the weighted values to `sums`. The
 // previous tile's values may still be being added until `rescale`.
-template <typename T, int Width>
+template <typename T, int Width, typename Keys>
 class PrefillRows {
  public:
   // The total of the finished segments does not fit in registers. `totals` has room for the whole block's.
-  __device__ PrefillRows(const Problem& problem, const Reach<Width>& reach, float4* totals)
+  __device__ PrefillRows(const typename Keys::Source& problem, const Keys& reach, float4* totals)
       : problem_(problem),
         totals_(totals + threadIdx.x),
         plain_tiles_(reach.plain_tiles(problem)),
         segment_end_(end_of_segment(reach.first_tile())) {}
 
-  __device__ void weigh(Scores<Width>& scores, int tile, const int (&positions)[2]) {
-    if (tile == segment_end_) close_segment();
-    if (!plain_tiles_.contains(tile)) cap_and_mask(scores, problem_, tile * tile_keys(Width), positions);
+  __device__ void weigh(Scores<Width>& scores, int tile, const Queries<T, Width, Keys>& queries) {
+    if (ends_segment(tile)) close_segment();
+    if (!plain_tiles_.contains(tile)) queries.reach.mask(scores, problem_, tile, queries.positions);
     const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -92,7 +110,7 @@ class PrefillRows {
   }
 
   __device__ void rescale(int tile) {
-    if (tile != segment_end_) return scale_rows(sums, factors_);
+    if (!ends_segment(tile)) return scale_rows(sums, factors_);
     fold_totals_into_sums();
 #pragma unroll
     for (int j = 0; j < kChunks; ++j) totals_[j * kPrefillThreads] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
@@ -123,6 +141,7 @@ class PrefillRows {
   float sums[kChunks][4] = {};  // Of the current segment.
 
  private:
+  __device__ bool ends_segment(int tile) const { return Keys::kHasSegments && tile == segment_end_; }
   __device__ int end_of_segment(int tile) const { return segment_end(tile, Width, problem_.layer.window); }
 
   __device__ void close_segment() {
@@ -142,7 +161,7 @@ class PrefillRows {
     }
   }
 
-  const Problem& problem_;
+  const typename Keys::Source& problem_;
   float4* totals_;
   PlainTiles plain_tiles_;
   bool has_totals_ = false;

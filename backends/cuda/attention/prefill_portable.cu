@@ -3,6 +3,7 @@
 #include "cuda/attention/prefill.cuh"
 #include "cuda/attention/products.cuh"
 #include "cuda/attention/ring.cuh"
+#include "cuda/attention/sparse/reach.cuh"
 #include "cuda/support/launch.cuh"
 
 namespace octavo::cuda::attention {
@@ -12,9 +13,11 @@ namespace {
 template <typename T, int Width>
 class TileShare {
  public:
-  __device__ static const std::byte* find_keys(const Layer& layer, const Task& task, const Reach<Width>& reach,
-                                               int tile) {
-    return reach.find(layer, task, tile, warp() * kKeys / kBlockKeys) + warp() * kBytes % block_bytes(Width, kIsFp8<T>);
+  template <typename Keys>
+  __device__ static const std::byte* find_keys(const typename Keys::Source& problem, const Task& task,
+                                               const Keys& reach, int tile) {
+    return reach.find(problem, task, tile, warp() * kKeys / kBlockKeys) +
+           warp() * kBytes % block_bytes(Width, kIsFp8<T>);
   }
 
   __device__ static void start_copy(uint32_t tile, const std::byte* source) {
@@ -38,8 +41,9 @@ class TileShare {
   __device__ static unsigned warp() { return threadIdx.x / kWarpSize; }
 };
 
-template <typename T, int Width>
-__global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_constant__ Problem problem, float* totals) {
+template <typename T, int Width, typename Keys>
+__global__ void __launch_bounds__(kPrefillThreads, 1)
+    prefill(const __grid_constant__ typename Keys::Source problem, float* totals) {
   using Share = TileShare<T, Width>;
   extern __shared__ __align__(128) std::byte shared[];
   const uint32_t keys = shared_address(shared), values = keys + tile_bytes(Width);
@@ -49,22 +53,22 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const Reach<Width> reach(problem.layer, task);
-    const std::byte* source = Share::find_keys(problem.layer, task, reach, reach.first_tile());
+    const Keys reach(problem, task);
+    const std::byte* source = Share::find_keys(problem, task, reach, reach.first_tile());
     Share::start_copy(keys, source);
-    const Queries<T, Width> queries(problem.layer, {problem, task});
-    PrefillRows<T, Width> rows(problem, reach, own_totals<Width>(totals));
+    const Queries<T, Width, Keys> queries(problem.layer, {problem, task});
+    PrefillRows<T, Width, Keys> rows(problem, reach, own_totals<Width>(totals));
 
     for (int tile = reach.first_tile(); tile < reach.end_tile(); ++tile) {
       Share::await_tile(keys);
       Share::start_copy(values, source + block_bytes(Width, kIsFp8<T>));
-      source = Share::find_keys(problem.layer, task, reach, tile + 1);
+      source = Share::find_keys(problem, task, reach, tile + 1);
       Scores<Width> scores;
       score_keys<T, Width>(scores, [&](int step) -> auto& { return queries.operands[step]; }, keys);
 
       Share::await_tile(values);
       if (tile + 1 < reach.end_tile()) Share::start_copy(keys, source);
-      rows.weigh(scores, tile, queries.positions);
+      rows.weigh(scores, tile, queries);
       Weights<Width> weights;
       pack_weights<T>(weights, scores);
       rows.rescale(tile);
@@ -74,13 +78,22 @@ __global__ void __launch_bounds__(kPrefillThreads, 1) prefill(const __grid_const
   }
 }
 
+template <template <int> typename Keys, typename Source>
+void launch_tasks(const Queue& queue, const Source& problem, float* totals) {
+  with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
+    launch(queue, prefill<T, Width::value, Keys<Width::value>>,
+           {dim3(queue.gpu.sm_count), kPrefillThreads, 2 * tile_bytes(Width::value)}, problem, totals);
+  });
+}
+
 }  // namespace
 
 void launch_prefill_portable(const Queue& queue, const Problem& problem, float* totals) {
-  with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kPrefillThreads, 2 * tile_bytes(Width::value)},
-           problem, totals);
-  });
+  launch_tasks<DenseReach>(queue, problem, totals);
+}
+
+void launch_prefill_portable(const Queue& queue, const SparseProblem& problem) {
+  launch_tasks<SparseReach>(queue, problem, nullptr);
 }
 
 }  // namespace octavo::cuda::attention

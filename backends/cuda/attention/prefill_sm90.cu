@@ -9,6 +9,7 @@
 
 #include "cuda/attention/prefill.cuh"
 #include "cuda/attention/ring.cuh"
+#include "cuda/attention/sparse/reach.cuh"
 #include "cuda/support/launch.cuh"
 
 namespace octavo::cuda::attention {
@@ -95,8 +96,8 @@ __device__ void pin(float (&sums)[N][4]) {
 }
 
 // Copies a warp's queries to their rows of `target`. A barrier must come between this and their first product.
-template <typename T, int Width>
-__device__ void share_queries(const Queries<T, Width>& queries, uint32_t target) {
+template <typename T, int Width, typename Keys>
+__device__ void share_queries(const Queries<T, Width, Keys>& queries, uint32_t target) {
   const unsigned lane = threadIdx.x % kWarpSize, row = threadIdx.x % kGroupThreads / kWarpSize * 16 + lane % 16;
 #pragma unroll
   for (int step = 0; step < Width / 16; ++step) {
@@ -109,8 +110,8 @@ __device__ void share_queries(const Queries<T, Width>& queries, uint32_t target)
   fence_async();
 }
 
-template <typename T, int Width>
-__device__ void start_scores(Scores<Width>& scores, const Queries<T, Width>& queries, uint32_t shared_queries,
+template <typename T, int Width, typename Keys>
+__device__ void start_scores(Scores<Width>& scores, const Queries<T, Width, Keys>& queries, uint32_t shared_queries,
                              uint32_t keys) {
   const auto add_step = [&]<bool Accumulate>(std::bool_constant<Accumulate>, int step) {
     const uint64_t b = describe<Width>(keys, 0, 2 * step);
@@ -127,8 +128,8 @@ __device__ void start_scores(Scores<Width>& scores, const Queries<T, Width>& que
   wgmma_commit();
 }
 
-template <typename T, int Width>
-__device__ void start_values(PrefillRows<T, Width>& rows, const Weights<Width>& weights, uint32_t values) {
+template <typename T, int Width, typename Keys>
+__device__ void start_values(PrefillRows<T, Width, Keys>& rows, const Weights<Width>& weights, uint32_t values) {
   constexpr int kChunksAtOnce = std::min(Width, 128) / 8;
   pin(rows.sums);
   wgmma_fence();
@@ -162,8 +163,8 @@ class Turn {
 };
 
 // Tiles go in the order of their use: each tile's keys come before the previous tile's values.
-template <int Width>
-__device__ void stream_tiles(const Problem& problem, Ring<Width> ring, int bytes) {
+template <int Width, typename Keys>
+__device__ void stream_tiles(const typename Keys::Source& problem, Ring<Width> ring, int bytes) {
   const auto fill = [&](const std::byte* source) {
     ring.fill_in_bulk(ring.next_empty(), source, {0, tile_blocks(Width) - 1}, Eviction::kNormal, bytes);
   };
@@ -171,10 +172,8 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width> ring, int bytes
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const Reach<Width> reach(problem.layer, task);
-    const auto locate = [&](int tile) {
-      return reach.find(problem.layer, task, tile, threadIdx.x % tile_blocks(Width));
-    };
+    const Keys reach(problem, task);
+    const auto locate = [&](int tile) { return reach.find(problem, task, tile, threadIdx.x % tile_blocks(Width)); };
     const std::byte* previous = locate(reach.first_tile());
     fill(previous);
     for (int tile = reach.first_tile() + 1; tile < reach.end_tile(); ++tile) {
@@ -188,13 +187,14 @@ __device__ void stream_tiles(const Problem& problem, Ring<Width> ring, int bytes
 }
 
 // The warps take blocks in turn. To them a stage is full once it has landed, and releasing it makes it full to others.
-template <int Width>
-__device__ void widen_tiles(const Problem& problem, Ring<Width> ring) {
+template <int Width, typename Keys>
+__device__ void widen_tiles(const typename Keys::Source& problem, Ring<Width> ring) {
   int block = threadIdx.x / kWarpSize % kWideningWarps;
+  await_earlier_kernels();
   for (int round = 0;; ++round) {
     const Task task = find_task(problem, round);
     if (!task.exists()) break;
-    const Reach<Width> reach(problem.layer, task);
+    const Keys reach(problem, task);
     for (int left = 2 * (reach.end_tile() - reach.first_tile()); left > 0; --left) {
       const auto stage = ring.next_full();
 #pragma unroll 1
@@ -207,18 +207,19 @@ __device__ void widen_tiles(const Problem& problem, Ring<Width> ring) {
   }
 }
 
-template <typename T, int Width>
-__device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t shared_queries, float4* totals) {
+template <typename T, int Width, typename Keys>
+__device__ void attend_tasks(const typename Keys::Source& problem, Ring<Width>& ring, uint32_t shared_queries,
+                             float4* totals) {
   const Turn turn;
   const Task first = find_task(problem, 0);
   await_earlier_kernels();
   if (!first.exists()) return;
-  LoadedQueries<T, Width> loaded(problem, first);
+  LoadedQueries<T, Width, Keys> loaded(problem, first);
 
   for (int round = 0;; ++round) {
-    const Queries<T, Width> queries(problem.layer, loaded);
+    const Queries<T, Width, Keys> queries(problem.layer, loaded);
     if constexpr (kIsWide<Width>) share_queries(queries, shared_queries);
-    PrefillRows<T, Width> rows(problem, queries.reach, totals);
+    PrefillRows<T, Width, Keys> rows(problem, queries.reach, totals);
     Scores<Width> scores;
     Weights<Width> weights;
     const auto first_keys = ring.next_full();
@@ -228,7 +229,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
     wgmma_await<0>();
     pin(scores);
     ring.release(first_keys);
-    rows.weigh(scores, queries.reach.first_tile(), queries.positions);
+    rows.weigh(scores, queries.reach.first_tile(), queries);
     pack_weights<T>(weights, scores);
 
     auto upcoming = ring.next_full();  // The next keys, or the last values.
@@ -242,7 +243,7 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
       wgmma_await<1>();
       pin(scores);
       ring.release(keys);
-      rows.weigh(scores, tile, queries.positions);
+      rows.weigh(scores, tile, queries);
       pin(scores);
       // The branch in this wait also sways where the assembler puts the softmax, which is worth a few percent.
       upcoming = ring.next_full();
@@ -269,8 +270,9 @@ __device__ void attend_tasks(const Problem& problem, Ring<Width>& ring, uint32_t
   }
 }
 
-template <typename T, int Width>
-__global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ Problem problem, float* totals) {
+template <typename T, int Width, typename Keys>
+__global__ void __launch_bounds__(kThreads, 1)
+    prefill(const __grid_constant__ typename Keys::Source problem, float* totals) {
   // The swizzle repeats every 1,024 bytes of shared memory.
   extern __shared__ __align__(1024) std::byte bytes[];
   auto& shared = *reinterpret_cast<Shared<Width>*>(bytes);
@@ -281,27 +283,36 @@ __global__ void __launch_bounds__(kThreads, 1) prefill(const __grid_constant__ P
   if (threadIdx.x >= kPrefillThreads) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x < kPrefillThreads + kWarpSize) {
-      stream_tiles<Width>(problem, {shared.tiles, kIsFp8<T> ? shared.landed : shared.full, shared.empty, kStages},
-                          block_bytes(Width, kIsFp8<T>));
+      stream_tiles<Width, Keys>(problem, {shared.tiles, kIsFp8<T> ? shared.landed : shared.full, shared.empty, kStages},
+                                block_bytes(Width, kIsFp8<T>));
     } else if constexpr (kIsFp8<T>) {
-      widen_tiles<Width>(problem, {shared.tiles, shared.landed, shared.full, kStages});
+      widen_tiles<Width, Keys>(problem, {shared.tiles, shared.landed, shared.full, kStages});
     }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     // The shuffle tells the compiler that the descriptors can live in uniform registers.
     const unsigned first_row = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0) * (kPrefillRows / 2);
-    attend_tasks<T>(problem, ring, shared_address(shared.queries) + chunk_offset(Width, first_row, 0),
-                    kIsWide<Width> ? own_totals<Width>(totals) : shared.totals);
+    attend_tasks<T, Width, Keys>(problem, ring, shared_address(shared.queries) + chunk_offset(Width, first_row, 0),
+                                 kIsWide<Width> ? own_totals<Width>(totals) : shared.totals);
   }
+}
+
+template <template <int> typename Keys, typename Source>
+void launch_tasks(const Queue& queue, const Source& problem, float* totals) {
+  with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
+    launch(queue, prefill<T, Width::value, Keys<Width::value>>,
+           {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem, totals);
+  });
 }
 
 }  // namespace
 
 void launch_prefill_sm90(const Queue& queue, const Problem& problem, float* totals) {
-  with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, prefill<T, Width::value>, {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem,
-           totals);
-  });
+  launch_tasks<DenseReach>(queue, problem, totals);
+}
+
+void launch_prefill_sm90(const Queue& queue, const SparseProblem& problem) {
+  launch_tasks<SparseReach>(queue, problem, nullptr);
 }
 
 }  // namespace octavo::cuda::attention

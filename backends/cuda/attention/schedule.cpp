@@ -41,6 +41,10 @@ int tiles_of(const OctavoSpan& span, const ScheduleShape& shape) {
   return tile_of(last, shape) + 1 - tile_of(first_visible(last, shape.window), shape);
 }
 
+bool is_skipped(const OctavoSpan& span, const ScheduleShape& shape) {
+  return shape.skips_sparse && span.is_sparse != 0;
+}
+
 // Cuts a span into runs of at most `limit` packed rows.
 void cut(const OctavoSpan& span, int first_token, const ScheduleShape& shape, int limit, std::vector<Rows>& out) {
   const int rows = span.token_count * shape.group;
@@ -67,7 +71,8 @@ int64_t longest_prefill(std::span<const OctavoSpan> spans, const ScheduleShape& 
   int64_t tiles = 0;
   for (const OctavoSpan& span : spans) {
     const int rows = span.token_count * shape.group;
-    if (rows > kDecodeRows) tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span, shape);
+    if (rows > kDecodeRows && !is_skipped(span, shape))
+      tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span, shape);
   }
   return std::max<int64_t>(kLaunchTiles, 8 * tiles * shape.kv_heads / shape.prefill_blocks);
 }
@@ -134,11 +139,9 @@ Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& s
   std::vector<Rows> long_runs;
   int first_token = 0;
   for (const OctavoSpan& span : spans) {
-    if (span.token_count * shape.group <= kDecodeRows || tiles_of(span, shape) > longest) {
-      cut(span, first_token, shape, kDecodeRows, short_runs);
-    } else {
-      cut(span, first_token, shape, kPrefillRows, long_runs);
-    }
+    const bool is_short = span.token_count * shape.group <= kDecodeRows || tiles_of(span, shape) > longest;
+    if (!is_skipped(span, shape))
+      cut(span, first_token, shape, is_short ? kDecodeRows : kPrefillRows, is_short ? short_runs : long_runs);
     first_token += span.token_count;
   }
   std::vector<CostedWork> prefill(long_runs.size());

@@ -16,7 +16,8 @@ struct ScheduleShape {
   int kv_heads;
   int width, window;
   int decode_blocks, prefill_blocks;
-  int partials;  // Room for partial results, for each KV head.
+  int partials;               // Room for partial results, for each KV head.
+  bool skips_sparse = false;  // The layers have patterns, and so other kernels for sparse spans.
 };
 
 // Each list has its longest work first.

@@ -284,7 +284,8 @@ int Program::attention(int queries, OctavoCacheLayer cache, Scores scores) {
         .cache = cache,
         .scale = 2 / std::sqrt(static_cast<float>(head_dim)),
         .softcap = scores.softcap,
-        .sinks = scores.sinks ? add_sinks(heads) : OCTAVO_NONE};
+        .sinks = scores.sinks ? add_sinks(heads) : OCTAVO_NONE,
+        .patterns = scores.patterns};
   return op.out;
 }
 

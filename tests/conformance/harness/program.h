@@ -2,6 +2,7 @@
 
 #include <octavo/backend.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,7 @@ struct Rotation {
 struct Scores {
   float softcap = 0;
   bool sinks = false;
+  const OctavoPattern* patterns = nullptr;
 };
 
 struct Mixture {
@@ -114,6 +116,8 @@ class Program {
   std::vector<OctavoCacheGroup> groups;
   int logits = OCTAVO_NONE;
   std::optional<OctavoPeers> peers;
+  // What the reference takes an attention with patterns to keep.
+  std::function<bool(int head, int position, int key)> sees;
 
  private:
   // Starts an op that reads these values.

@@ -257,7 +257,8 @@ Estimate Reference::attention(const OctavoAttention& op, int position) {
     const size_t start = head / (op.heads / group.kv_heads) * width;
     std::vector<Head> keys;
     std::vector<Head> values;
-    for (const Cached* entry : past) {
+    for (int key = first; const Cached* entry : past) {
+      if (op.patterns != nullptr && !program_.sees(head, position, key++)) continue;
       keys.emplace_back(entry->keys, start);
       values.emplace_back(entry->values, start);
     }

@@ -207,7 +207,8 @@ void Runner::forward(const std::vector<Piece>& pieces) {
                      .token_count = piece.count,
                      .output_count = piece.outputs,
                      .length_bound = std::min(end + piece.slack, limits.positions),
-                     .snapshot_after = piece.snapshot_after});
+                     .snapshot_after = piece.snapshot_after,
+                     .is_sparse = static_cast<uint8_t>(piece.is_sparse)});
     for (int position = sequence.length; position < end; ++position) {
       tokens.push_back(token_at(sequence, position));
       flight.tokens.push_back({&sequence, position});
@@ -260,6 +261,8 @@ void Runner::retire() {
   ++steps_;
   OctavoAnswers answers{.size = sizeof answers};
   call("wait", api_.wait, model_.get(), &answers);
+  kept_keys_ = answers.kept_keys;
+  causal_keys_ = answers.causal_keys;
   if (answers.count != count_of(flight.queries)) {
     throw Error("step {} has {} answers to {} queries", steps_, answers.count, flight.queries.size());
   }

@@ -57,6 +57,7 @@ struct Piece {
   int slack = 0;  // By how much length_bound is loose.
   int top_logprobs = 3;
   int snapshot_after = 0;
+  bool is_sparse = false;
 };
 
 // Throws Error if the device cannot run the program.
@@ -76,6 +77,10 @@ class Runner {
   const Program& program() const { return program_; }
   bool keeps_rule() const { return keeps_rule_; }
   const std::deque<Sequence>& sequences() const { return sequences_; }
+
+  // As the last step's answers have them.
+  uint64_t kept_keys() const { return kept_keys_; }
+  uint64_t causal_keys() const { return causal_keys_; }
 
   Sequence& admit(Tokens tokens, Settings settings = {}, int length = 0);
   // Shares the pages of the source's first `length` tokens, computed yet or not, but for those behind
@@ -122,6 +127,7 @@ class Runner {
   void reserve_snapshot(Sequence& sequence, int length);
   void record(const Flight& flight, size_t span_count);
 
+  uint64_t kept_keys_ = 0, causal_keys_ = 0;
   const OctavoBackend& api_;
   const Program& program_;
   std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;

@@ -1,0 +1,38 @@
+// Sparse prefill, as far as scheduling and reporting know of it.
+
+#pragma once
+
+#include <octavo/backend.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "step/indivisible.h"
+
+namespace octavo {
+
+// Where prompts are cut. It depends on nothing but positions, so that a prompt always has the same chunks.
+struct SparseChunks {
+  // With fewer rows, estimating costs about as much as it saves.
+  static constexpr int kShortest = 2 * OCTAVO_SPARSE_TILE;
+
+  int length = 0;  // 0 if prefill is dense.
+  int start = 0;   // Both are multiples of OCTAVO_SPARSE_TILE.
+
+  std::vector<Indivisible> of_prompt(int tokens) const {
+    std::vector<Indivisible> chunks;
+    for (int begin = start; length > 0 && begin + kShortest <= tokens; begin += length) {
+      chunks.push_back({begin, std::min(begin + length, tokens), Indivisible::Kind::kSparseChunk});
+    }
+    return chunks;
+  }
+};
+
+// As OctavoAnswers counts them.
+struct SparseTally {
+  uint64_t kept_keys = 0;
+  uint64_t causal_keys = 0;
+};
+
+}  // namespace octavo
