@@ -7,8 +7,8 @@
 namespace octavo {
 namespace {
 
-// Estimating costs a pass over the keys for each chunk, so a device that can afford long steps gets long chunks. Below
-// the start, attention is too small a part of the work to gain from. docs/sparse-prefill.md has the measurements.
+// Estimating costs a pass over the keys for each chunk, so a device that can afford long steps gets long chunks. Before
+// the start, attention is too small a part of the work to be worth approximating.
 constexpr SparseChunks kHostChunks = {.length = 2048, .start = 4096};
 constexpr SparseChunks kDeviceChunks = {.length = 8192, .start = 16384};
 
