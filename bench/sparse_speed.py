@@ -26,7 +26,11 @@ def main() -> None:
     args, extras = parser.parse_known_args()
     sparse = dict(flag.removeprefix("--").split("=", 1) for flag in extras)
 
-    common = {"max_model_len": max(args.lengths) + 1, "hf_overrides": args.hf_overrides, "no_enable_prefix_caching": True}
+    common = {
+        "max_model_len": max(args.lengths) + 1,
+        "hf_overrides": args.hf_overrides,
+        "no_enable_prefix_caching": True,
+    }
     common |= {} if args.text else {"load_format": "dummy"}
     dense: dict[int, float] = {}
     for flags in [sparse] if args.skip_dense else [{}, sparse]:

@@ -152,19 +152,23 @@ MemoryPlan plan_rank(const EngineOptions& options, const Survey& rank, int state
   return plan;
 }
 
-// vLLM's older way to size a CPU's cache, in GiB for each rank. 0 leaves it open.
-std::optional<uint64_t> cache_bytes_from_environment() {
+// vLLM's older way to size a CPU's cache, in GiB for each rank. Null if neither is set.
+const char* find_space_variable() {
   for (const char* name : {"OCTAVO_CPU_KVCACHE_SPACE", "VLLM_CPU_KVCACHE_SPACE"}) {
-    const std::string text = environment_variable({name});
-    if (text.empty()) continue;
-    const char* end = text.data() + text.size();
-    double size = -1;
-    if (std::from_chars(text.data(), end, size).ptr != end || !(size >= 0 && size <= 1 << 20)) {
-      throw InvalidArgument(name, "{} must be a number of GiB, not '{}'", name, text);
-    }
-    return size == 0 ? std::nullopt : std::optional(static_cast<uint64_t>(size * kGiB));
+    if (!environment_variable({name}).empty()) return name;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+// 0 leaves it open.
+std::optional<uint64_t> read_space(const char* name) {
+  const std::string text = environment_variable({name});
+  const char* end = text.data() + text.size();
+  double size = -1;
+  if (std::from_chars(text.data(), end, size).ptr != end || !(size >= 0 && size <= 1 << 20)) {
+    throw InvalidArgument(name, "{} must be a number of GiB, not '{}'", name, text);
+  }
+  return size == 0 ? std::nullopt : std::optional(static_cast<uint64_t>(size * kGiB));
 }
 
 }  // namespace
@@ -175,9 +179,9 @@ int64_t MemoryPlan::cache_tokens() const {
 }
 
 MemoryPlan plan_memory(EngineOptions options, std::span<const Survey> ranks) {
-  if (ranks.front().device.is_host != 0 && !options.kv_cache_memory_bytes) {
-    options.kv_cache_memory_bytes = cache_bytes_from_environment();
-  }
+  const bool is_open = ranks.front().device.is_host != 0 && !options.kv_cache_memory_bytes;
+  const char* variable = is_open ? find_space_variable() : nullptr;
+  if (variable != nullptr) options.kv_cache_memory_bytes = read_space(variable);
   int state_pages = 0;
   for (const Survey& rank : ranks) state_pages = std::max(state_pages, rank.footprint.state_pages);
   std::vector<MemoryPlan> plans;
@@ -186,6 +190,10 @@ MemoryPlan plan_memory(EngineOptions options, std::span<const Survey> ranks) {
       std::ranges::min(plans, {}, [](const MemoryPlan& plan) { return std::pair(!plan.refusal, plan.cache.pages); });
   for (const MemoryPlan& plan : plans) {
     tightest.cache.host_pages = std::min(tightest.cache.host_pages, plan.cache.host_pages);
+  }
+  if (tightest.refusal && variable != nullptr && options.kv_cache_memory_bytes) {
+    const InvalidArgument cause = *tightest.refusal;
+    tightest.refusal = InvalidArgument(cause.field(), "{} ({} sets the cache's size)", cause.what(), variable);
   }
   return tightest;
 }

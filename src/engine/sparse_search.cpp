@@ -55,7 +55,7 @@ std::vector<TokenId> make_retrieval_prompt(const Tokenizer& tokenizer, int lengt
     is_placed = is_placed || is_due;
   }
   tokens.resize(length);
-  std::ranges::copy_backward(question, tokens.end());
+  if (question.size() <= tokens.size()) std::ranges::copy_backward(question, tokens.end());
   return tokens;
 }
 

@@ -109,6 +109,7 @@ def test_the_cache_has_the_space_that_is_set_for_each_rank(model, settings, flag
         (f"VLLM_{BIND}", "0|1", "runs 1 rank"),
         (f"VLLM_{SPACE}", "40GB", "number of GiB"),
         (f"OCTAVO_{SPACE}", "-1", "number of GiB"),
+        (f"VLLM_{SPACE}", "1000000", "no room for a cache"),
     ],
 )
 def test_a_bad_setting_is_named(model, name, value, cause):
