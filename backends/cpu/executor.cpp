@@ -80,6 +80,7 @@ void Executor::run(const Batch& batch) {
         break;
       case OCTAVO_OP_SEND: transfers_.send(whole(op.transfer.in, batch)); break;
       case OCTAVO_OP_RECEIVE: transfers_.receive(whole(op.transfer.out, batch)); break;
+      default: break;  // Refused at load.
     }
   }
 }

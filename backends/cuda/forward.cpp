@@ -24,6 +24,9 @@ std::vector<int32_t> inputs_of(const OctavoOp& op) {
     case OCTAVO_OP_EXPERTS: return {op.experts.in};
     case OCTAVO_OP_DELTA_RULE: return {op.delta_rule.in};
     case OCTAVO_OP_GATHER: return {op.gather.in, op.gather.more};
+    case OCTAVO_OP_INPUT: return {op.input.in};
+    case OCTAVO_OP_MERGE: return {op.merge.in};
+    case OCTAVO_OP_ADAPT: return {op.adapt.in, op.adapt.base};
     case OCTAVO_OP_SUM:
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND: return {op.transfer.in, OCTAVO_NONE};

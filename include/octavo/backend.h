@@ -4,7 +4,8 @@
  * - A struct that begins with `size` may grow at its end; its writer sets `size` to its sizeof.
  *   The others never change within one OCTAVO_BACKEND_VERSION.
  * - Pointers that the core passes are valid during the call only, but for OctavoPeers.
- * - Calls on one device never overlap, but may come from different threads.
+ * - Calls on one device never overlap, but may come from different threads. It may have several models, such as
+ *   an encoder of images or a draft model beside the main one, and each has its own steps in flight.
  * - No exception crosses: a function that can fail returns a status and fills in `error`.
  *
  * The rule: a row's bits depend only on its sequence's tokens, the weights, the programs and the
@@ -63,6 +64,9 @@ typedef struct OctavoDeviceInfo {
   uint8_t f32_values;          /* It wants values in F32 whatever the program's dtype. */
   uint8_t keeps_rule;
   uint8_t sparse_prefill; /* It takes OctavoPatterns. */
+  uint8_t images;         /* It takes OctavoInsets, OctavoInput, OctavoMerge and OCTAVO_GELU_QUICK. */
+  uint8_t adapters;       /* It takes OctavoAdapt. */
+  uint8_t guesses;        /* It takes spans with `guesses` and `rewind`. */
   /* Which inputs it can round; see OctavoFormat. The first two are for linears whose checkpoint allows it. */
   uint8_t fp8_inputs;  /* For FP8 weights with a group of 0 or 128: to FP8, in the weight's groups. */
   uint8_t int8_inputs; /* For INT8 weights with a group of 0 and no zeros: to INT8, in whole rows. */
@@ -159,6 +163,12 @@ typedef struct OctavoEmbed {
   int32_t first_token;
 } OctavoEmbed;
 
+/* out = in, but for the rows that the step's insets give, which are rounded to out's dtype. Without `in`, they give
+ * all. A program has one such op at most. */
+typedef struct OctavoInput {
+  int32_t in, out;
+} OctavoInput;
+
 /* out = in + table[position + offset]. */
 typedef struct OctavoAddPositions {
   int32_t in, out, table, offset;
@@ -181,11 +191,25 @@ typedef struct OctavoLinear {
   float softcap;
 } OctavoLinear;
 
+#define OCTAVO_ADAPTED_PARTS 8
+
+/* Adds low-rank products to a linear's output. `base` begins with `part_count` parts side by side, and part i is the
+ * site numbered first_site + i. Where the bank of a row's slot has factors for a site, that part of the row becomes
+ *   base + scale * (in * transpose(down)) * transpose(up),
+ * accumulated in F32. `in`, and its product with `down`, may be rounded to the program's dtype. All else in `out` has
+ * the bits of `base`. No two ops share a site. */
+typedef struct OctavoAdapt {
+  int32_t in, base, out;
+  int32_t first_site, part_count;
+  int32_t widths[OCTAVO_ADAPTED_PARTS];
+} OctavoAdapt;
+
 typedef enum OctavoActivationKind {
   OCTAVO_SILU = 0,
   OCTAVO_GELU = 1,
   OCTAVO_GELU_TANH = 2,
-  OCTAVO_RELU = 3
+  OCTAVO_RELU = 3,
+  OCTAVO_GELU_QUICK = 4 /* x * sigmoid(1.702 x) */
 } OctavoActivationKind;
 
 /* out = f(in); or, if gated, f(first half of in) * (second half of in). */
@@ -250,7 +274,8 @@ typedef struct OctavoDeltaRule {
 
 /* Layers of a group share one page table. A page holds `page_size` tokens of each of them, and
  * any page can serve any group. An FP8 cache keeps a key x as x / key_scale, clamped to [-448, 448]
- * and rounded to the nearest E4M3, and a value likewise. Queries are never rounded to FP8. */
+ * and rounded to the nearest E4M3, and a value likewise. Queries are never rounded to FP8. Several layers may take
+ * turns in one place, if all spans begin at position 0. */
 typedef struct OctavoCacheLayer {
   int32_t group, layer;
   float key_scale, value_scale; /* Above 0. A plain cache ignores them. */
@@ -298,8 +323,8 @@ typedef struct OctavoPattern {
   float share;
 } OctavoPattern;
 
-/* Causal softmax(scale * q . k) v over the cache, within the group's window. Head h reads KV head
- * h / (heads / kv_heads). A softcap c above 0 turns each scaled score x into c * tanh(x / c).
+/* softmax(scale * q . k) v over the cache, within the group's window, and causal but for OctavoInsets. Head h reads
+ * KV head h / (heads / kv_heads). A softcap c above 0 turns each scaled score x into c * tanh(x / c).
  * `sinks` is optional: for each head an F32 score that joins the softmax, with a value of zero.
  * `patterns` is NULL, as it must be with a window, or has one for each head. They hold in sparse spans. */
 typedef struct OctavoAttention {
@@ -315,6 +340,14 @@ typedef struct OctavoAttention {
 typedef struct OctavoSelect {
   int32_t in, out;
 } OctavoSelect;
+
+/* Output row r is made of the `count` token rows from r * count on: their F32 mean, or else all of them side by side.
+ * Each span then has `count` tokens for each of its outputs. */
+typedef struct OctavoMerge {
+  int32_t in, out;
+  int32_t count;
+  uint8_t averages;
+} OctavoMerge;
 
 /* A value that moves between ranks; see OctavoPeers. All of them have the same rows in a step.
  *  - SUM: out is the F32 sum of the `in` of this stage's ranks, added in their order.
@@ -341,7 +374,10 @@ typedef enum OctavoOpKind {
   OCTAVO_OP_SUM = 12,
   OCTAVO_OP_JOIN = 13,
   OCTAVO_OP_SEND = 14,
-  OCTAVO_OP_RECEIVE = 15
+  OCTAVO_OP_RECEIVE = 15,
+  OCTAVO_OP_INPUT = 16,
+  OCTAVO_OP_MERGE = 17,
+  OCTAVO_OP_ADAPT = 18
 } OctavoOpKind;
 
 typedef struct OctavoOp {
@@ -361,6 +397,9 @@ typedef struct OctavoOp {
     OctavoDeltaRule delta_rule;
     OctavoGather gather;
     OctavoTransfer transfer;
+    OctavoInput input;
+    OctavoMerge merge;
+    OctavoAdapt adapt;
   };
 } OctavoOp;
 
@@ -378,6 +417,8 @@ typedef struct OctavoLimits {
   int32_t positions; /* Tokens in a sequence. */
   int32_t page_size; /* Tokens in a page. */
   int32_t top_logprobs;
+  int32_t banks;        /* Adapters on the device at once. */
+  int32_t adapter_rank; /* Of any of their factors. */
 } OctavoLimits;
 
 /* A model may be cut into stages of layers, and each stage shared among ranks. Each has a process, a
@@ -414,7 +455,7 @@ typedef struct OctavoProgram {
   uint64_t arena_bytes;
   /* The value that `sample` reads: output rows, written by a linear or a JOIN. Logits alone are always
    * F32; the other values have the program's dtype, or F32 if the device asks for `f32_values`. All
-   * stages but the last have OCTAVO_NONE, and get no queries whatever their spans' outputs. */
+   * stages but the last have OCTAVO_NONE, as an encoder has, and get no queries whatever their spans' outputs. */
   int32_t logits;
   /* Writes rows of a weight to host memory, as its format says. It cannot fail, and many
    * threads may call it at once during `load`. */
@@ -475,7 +516,24 @@ typedef struct OctavoAdmission {
   /* For the penalties, and empty without them: the prompt, and then the tokens drawn so far. */
   int32_t history_count, prompt_count;
   const int32_t* history;
+  int32_t bank; /* Of its adapter, or OCTAVO_NONE. A program without OctavoAdapt ignores it. */
 } OctavoAdmission;
+
+/* An adapter's matrices for one site of an OctavoAdapt, in the program's dtype. `down` has `rank` rows, as wide as the
+ * op's `in`. `up` has a row for each of the part's columns, `rank` wide. */
+typedef struct OctavoFactors {
+  int32_t site, rank;
+  float scale;
+  const void* down;
+  const void* up;
+} OctavoFactors;
+
+/* Puts an adapter in a bank, in place of all that the bank held, once earlier steps are done. It names only sites of
+ * this program, in order. Which bank has an adapter does not change any bits. */
+typedef struct OctavoBankUpdate {
+  int32_t bank, factor_count;
+  const OctavoFactors* factors;
+} OctavoBankUpdate;
 
 /* Positions from index * page_size of the slot's sequence now live in `page`. A new page holds
  * anything, NaNs included. */
@@ -513,10 +571,25 @@ typedef struct OctavoSpan {
   /* Attention follows its patterns, and so the rule holds only for this span as a whole. It begins at a multiple of
    * OCTAVO_SPARSE_TILE, has at least that many tokens, and has an exact `length_bound`. */
   uint8_t is_sparse;
+  /* The slot's length first shrinks by this many tokens, whose keys and values the span may overwrite. Its recurrent
+   * state and its sampling counts stay as they are. */
+  int32_t rewind;
+  /* So many of its last tokens are guesses at what will be drawn, and its last guesses + 1 rows all draw. A guess holds
+   * if those before it do and the row before it drew it. The first of those rows, and each whose guess holds, draws as
+   * it would have in a step of its own. The others give any token, and leave no trace in the sampling state. */
+  int32_t guesses;
 } OctavoSpan;
 
-/* Applied in the order of its fields. A span may read pages that another span of the same step
- * writes, if that one has several tokens: so a step of one-token spans may store and attend at once. */
+/* Some token rows of one span, which is not sparse, that come from an image. If `is_mutual`, each of them also attends
+ * to those after it, and so the rule holds only for them as a whole. */
+typedef struct OctavoInset {
+  int32_t first_row, row_count;
+  uint8_t is_mutual;
+  const float* values; /* Their rows for the program's OctavoInput, if it has one. */
+} OctavoInset;
+
+/* Applied in the order of its fields, but that banks are updated first. A span may read pages that another span of the
+ * same step writes, if that one has several tokens: so a step of one-token spans may store and attend at once. */
 typedef struct OctavoStep {
   size_t size;
   int32_t admission_count, page_update_count, copy_count, span_count, token_count;
@@ -525,9 +598,12 @@ typedef struct OctavoStep {
   const OctavoCopy* copies;             /* Sorted by kind. */
   const OctavoSpan* spans;              /* At least one. */
   const int32_t* tokens;                /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
+  int32_t inset_count, bank_update_count;
+  const OctavoInset* insets; /* In the order of their rows. */
+  const OctavoBankUpdate* bank_updates;
 } OctavoStep;
 
-/* What to do with one output row. Only a span's last row may draw. */
+/* What to do with one output row. Only a span's last row may draw, unless it has guesses. */
 typedef struct OctavoQuery {
   int32_t token;        /* The token to score, or OCTAVO_NONE to draw one. */
   int32_t top_logprobs; /* How many of the likeliest tokens to list; OCTAVO_NONE for no logprobs. */
@@ -595,7 +671,7 @@ typedef struct OctavoBackend {
   OctavoStatus (*sample)(OctavoModel* model, const OctavoQueries* queries, OctavoError* error);
   OctavoStatus (*wait)(OctavoModel* model, OctavoAnswers* answers, OctavoError* error);
 
-  /* For tests and searches, with no step in flight: the first rows of a value as the last step left them,
+  /* For encoders, searches and tests, with no step in flight: the first rows of a value as the last step left them,
    * converted to F32. The value must be one that no op reads, and whose bytes are not reused. */
   OctavoStatus (*read_value)(OctavoModel* model, int32_t value, int32_t row_count, float* out, OctavoError* error);
 } OctavoBackend;

@@ -23,6 +23,9 @@ std::vector<int32_t*> possible_values(OctavoOp& op) {
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND:
     case OCTAVO_OP_RECEIVE: return {&op.transfer.in, &op.transfer.out};
+    case OCTAVO_OP_INPUT: return {&op.input.in, &op.input.out};
+    case OCTAVO_OP_MERGE: return {&op.merge.in, &op.merge.out};
+    case OCTAVO_OP_ADAPT: return {&op.adapt.in, &op.adapt.base, &op.adapt.out};
   }
   check_failed("a known kind of op", __FILE__, __LINE__);
 }
@@ -47,7 +50,10 @@ std::vector<int32_t*> possible_weights(OctavoOp& op) {
     case OCTAVO_OP_SUM:
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND:
-    case OCTAVO_OP_RECEIVE: return {};
+    case OCTAVO_OP_RECEIVE:
+    case OCTAVO_OP_INPUT:
+    case OCTAVO_OP_MERGE:
+    case OCTAVO_OP_ADAPT: return {};
   }
   check_failed("a known kind of op", __FILE__, __LINE__);
 }

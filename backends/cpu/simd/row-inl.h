@@ -27,7 +27,7 @@ HWY_INLINE Vector activation(OctavoActivationKind kind, Vector x) {
     case OCTAVO_GELU: return gelu(x);
     case OCTAVO_GELU_TANH:
       return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kTanhScale * 0.044715F), splat(kTanhScale))));
-    case OCTAVO_RELU: break;
+    default: break;
   }
   return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
 }

@@ -15,6 +15,7 @@ double activate(OctavoActivationKind kind, double x) {
     case OCTAVO_GELU: return x / 2 * std::erfc(-x / std::numbers::sqrt2);
     case OCTAVO_GELU_TANH: return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case OCTAVO_RELU: return std::max(x, 0.0);
+    case OCTAVO_GELU_QUICK: return x / (1 + std::exp(-1.702 * x));
   }
   throw Error("unknown activation");
 }
@@ -170,7 +171,7 @@ Estimate Reference::compute(int value, int position) {
     case OCTAVO_OP_SUM:
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND:
-    case OCTAVO_OP_RECEIVE: break;
+    default: break;
   }
   throw Error("a lone rank has no such op");
 }
