@@ -89,6 +89,10 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
   return generations;
 }
 
+std::shared_ptr<const Adapter> Engine::read_adapter(std::string /*name*/, const std::string& /*source*/) const {
+  throw InvalidArgument("lora_request", "adapters need --enable-lora");
+}
+
 void Engine::reset_prefix_cache() { ++state_->cache_resets; }
 
 EngineStats Engine::stats() const { return state_->loop.stats(); }

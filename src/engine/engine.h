@@ -37,6 +37,9 @@ class Engine {
   // the caller. It is never called once that Generation is destroyed.
   std::vector<Generation> submit(std::vector<Request> requests, const std::function<void(size_t)>& on_ready = {});
 
+  // From a folder or a Hub id, as PEFT saves it. Throws InvalidArgument without enable_lora, or else LoadError.
+  std::shared_ptr<const Adapter> read_adapter(std::string name, const std::string& source) const;
+
   // Later requests find nothing that earlier ones cached. Those that are running go on unharmed.
   void reset_prefix_cache();
 

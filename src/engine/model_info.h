@@ -6,6 +6,7 @@
 
 #include "engine/options.h"
 #include "engine/request.h"
+#include "step/image.h"
 #include "step/sparse.h"
 
 namespace octavo {
@@ -23,6 +24,10 @@ struct ModelInfo {
   int max_logprobs = 0;
   int page_size = 0;
   SparseChunks sparse_chunks;
+  TileShape tile;
+  int max_images = 0;          // In a prompt.
+  std::string why_no_images;   // If that is 0: a clause that says why.
+  int speculative_tokens = 0;  // The most that are guessed at once.
   std::vector<TokenId> eos_tokens;
   // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.
   SamplingParams sampling_defaults;

@@ -50,6 +50,15 @@ struct EngineOptions {
   std::optional<double> sparse_prefill_share;
   std::optional<int> sparse_prefill_start;
   std::optional<int> sparse_prefill_chunk;
+  std::string limit_mm_per_prompt = "{}";
+  bool language_model_only = false;
+  bool enable_lora = false;
+  int max_loras = 1;
+  int max_lora_rank = 16;
+  std::string speculative_config = "{}";
+  std::string spec_method;
+  std::string spec_model;
+  std::optional<int> spec_tokens;
 
   // No flag: the ranks that a launcher has started, if the engine is not to start its own.
   std::shared_ptr<Ranks> launched_ranks;

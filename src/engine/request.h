@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/token.h"
+#include "step/adapter.h"
+#include "step/image.h"
 #include "text/grammar/spec.h"
 
 namespace octavo {
@@ -47,6 +50,9 @@ struct Request {
   SamplingParams params;
   int priority = 0;        // Lower goes first. Needs the scheduling policy "priority".
   std::string cache_salt;  // Only requests with the same one share cached prefixes.
+  // In the prompt's order. Where tiles are mutual, each run has one tile.
+  std::vector<ImageRun> images;
+  std::shared_ptr<const Adapter> adapter;  // From Engine::read_adapter, or null.
 };
 
 }  // namespace octavo

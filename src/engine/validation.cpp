@@ -114,7 +114,7 @@ void check_request(const Request& request, const ModelInfo& model) {
 
 void check_total_size(std::span<const Request> requests) {
   size_t copied = 0;
-  for (const auto& [prompt, params, priority, cache_salt] : requests) {
+  for (const auto& [prompt, params, priority, cache_salt, images, adapter] : requests) {
     copied +=
         (params.n - 1) * (kEntriesPerChoice + prompt.size() + params.logit_bias.size() + params.stop_token_ids.size());
     require(copied <= kMaxCopiedEntries, "n", params.n, "smaller for so many prompt tokens");

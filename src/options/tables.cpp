@@ -51,6 +51,16 @@ std::vector<Option> options_of(EngineOptions& engine) {
        "For auto, the share of a head's attention to keep; by default 0.9"},
       {"sparse-prefill-start", &engine.sparse_prefill_start, "The position up to which prompts are read densely", 0},
       {"sparse-prefill-chunk", &engine.sparse_prefill_chunk, "How many of a prompt's tokens share one estimate"},
+      {"limit-mm-per-prompt", &engine.limit_mm_per_prompt, R"(The most images in a prompt, as in {"image": 4} or image=4)"},
+      {"language-model-only", &engine.language_model_only, "Load no encoder of images, as with a limit of 0"},
+      {"enable-lora", &engine.enable_lora, "Let requests use LoRA adapters"},
+      {"max-loras", &engine.max_loras, "The most adapters in one step"},
+      {"max-lora-rank", &engine.max_lora_rank, "The highest rank that an adapter may have"},
+      {"speculative-config", &engine.speculative_config,
+       "A JSON object that turns speculation on: method or model, and num_speculative_tokens"},
+      {"spec-method", &engine.spec_method, "Its method: ngram or draft_model"},
+      {"spec-model", &engine.spec_model, "Its draft model"},
+      {"spec-tokens", &engine.spec_tokens, "Its num_speculative_tokens"},
   };
 }
 

@@ -51,11 +51,10 @@ void add_ignored(Table& table) {
   table.ignore(kOne, kLogging, {"uvicorn-log-level", "max-log-len"});
 
   constexpr const char* kMedia = "Octavo reads only text";
-  table.ignore(kSwitch, kMedia, {"language-model-only"});
   table.ignore(kOne, kMedia,
-               {"limit-mm-per-prompt", "mm-processor-kwargs", "mm-processor-cache-gb", "allowed-local-media-path"});
+               {"mm-processor-kwargs", "mm-processor-cache-gb", "allowed-local-media-path"});
   table.ignore(kMany, kMedia, {"allowed-media-domains"});
-  table.ignore(kOne, "it has no effect without --enable-lora", {"max-loras", "max-lora-rank", "max-cpu-loras"});
+  table.ignore(kOne, "every adapter stays in the host's memory", {"max-cpu-loras"});
 }
 
 void add_unsupported(Table& table) {
@@ -68,11 +67,11 @@ void add_unsupported(Table& table) {
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
   table.refuse(kOne, {},
-               {"speculative-config", "spec-method", "spec-model", "spec-tokens", "pooler-config", "kv-transfer-config",
+               {"pooler-config", "kv-transfer-config",
                 "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
   table.refuse(kMany, {}, {"lora-modules", "logits-processors"});
   table.refuse(kSwitch, {"false"},
-               {"enable-lora", "enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",
+               {"enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",
                 "enable-request-id-headers", "enable-ssl-refresh", "return-tokens-as-token-ids", "grpc"});
 }
 
