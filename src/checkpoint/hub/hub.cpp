@@ -1,6 +1,7 @@
 #include "checkpoint/hub/hub.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <future>
 
@@ -17,6 +18,11 @@ constexpr size_t kConnections = 4;
 // With a copy at hand, a Hub that does not answer is not worth a long wait.
 constexpr std::chrono::seconds kTimeoutWithCopy{5};
 
+enum class Kind { kModel, kAdapter };
+
+constexpr const char* kAdapterConfig = "adapter_config.json";
+constexpr std::array kAdapterWeights{"adapter_model.safetensors", "adapter_model.bin"};
+
 // "name" or "owner/name".
 bool is_model_id(const std::string& text) {
   return stays_in_folder(text) && std::ranges::count(text, '/') <= 1 && text == percent_encode(text, "/") &&
@@ -28,7 +34,7 @@ FileNames small_files(const FileNames& present, const HubRequest& request) {
   FileNames known{"config.json", "generation_config.json", "quantize_config.json", "quant_config.json"};
   if (request.tokenizer) {
     known.insert({"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                  "chat_template.jinja", "chat_template.json"});
+                  "chat_template.jinja", "chat_template.json", "preprocessor_config.json", "processor_config.json"});
     if (!present.contains("tokenizer.json")) known.insert({"vocab.json", "merges.txt", "tokenizer.model"});
   }
   FileNames chosen;
@@ -57,6 +63,12 @@ std::optional<std::string> lack_of(const fs::path& snapshot, const HubRequest& r
   return std::nullopt;
 }
 
+std::optional<std::string> lack_of_adapter(const fs::path& folder) {
+  if (!fs::exists(folder / kAdapterConfig)) return kAdapterConfig;
+  if (std::ranges::any_of(kAdapterWeights, [&](const char* name) { return fs::exists(folder / name); })) return {};
+  return kAdapterWeights.front();
+}
+
 // Starts no more jobs after one has failed, and throws its error.
 void in_parallel(size_t jobs, const std::function<void(size_t)>& work) {
   std::atomic<size_t> next = 0;
@@ -75,8 +87,9 @@ void in_parallel(size_t jobs, const std::function<void(size_t)>& work) {
 
 class Locator {
  public:
-  Locator(const HubRequest& request, const HubSettings& settings)
+  Locator(const HubRequest& request, Kind kind, const HubSettings& settings)
       : request_(request),
+        kind_(kind),
         settings_(settings),
         revision_(request.revision.empty() ? "main" : request.revision),
         local_(settings.cache, request.model),
@@ -86,8 +99,7 @@ class Locator {
 
   fs::path locate() const {
     const std::optional<std::string> commit = local_.commit_of(revision_);
-    const std::optional<std::string> lack =
-        commit ? lack_of(local_.snapshot(*commit), request_) : "the revision " + revision_;
+    const std::optional<std::string> lack = commit ? lack_in(local_.snapshot(*commit)) : "the revision " + revision_;
     if (settings_.offline) {
       if (!lack) return local_.snapshot(*commit);
       throw LoadError("{} is not a folder, HF_HUB_OFFLINE is set, and its cache in {} lacks {}", request_.model,
@@ -107,8 +119,18 @@ class Locator {
   }
 
  private:
+  std::optional<std::string> lack_in(const fs::path& snapshot) const {
+    return kind_ == Kind::kModel ? lack_of(snapshot, request_) : lack_of_adapter(snapshot);
+  }
+
   // The ref moves last, so that it leads to a whole snapshot if the download is cut short.
   fs::path synchronise(const Listing& listing) const {
+    kind_ == Kind::kModel ? fetch_model(listing) : fetch_adapter(listing);
+    local_.set_commit(revision_, listing.commit);
+    return local_.snapshot(listing.commit);
+  }
+
+  void fetch_model(const Listing& listing) const {
     const std::string& id = request_.model;
     if (!listing.files.contains("config.json"))
       throw LoadError("{} has no config.json: it is not a transformers model", id);
@@ -119,10 +141,18 @@ class Locator {
     FileNames first = small_files(listing.files, request_);
     if (sharded) first.insert(*weights.begin());
     fetch(listing.commit, first, "the small files of " + id);
-    fs::path snapshot = local_.snapshot(listing.commit);
+    const fs::path snapshot = local_.snapshot(listing.commit);
     fetch(listing.commit, sharded ? read_shard_index(snapshot / *weights.begin()) : weights, "the weights of " + id);
-    local_.set_commit(revision_, listing.commit);
-    return snapshot;
+  }
+
+  void fetch_adapter(const Listing& listing) const {
+    const std::string& id = request_.model;
+    if (!listing.files.contains(kAdapterConfig))
+      throw LoadError("{} has no {}: it is not an adapter", id, kAdapterConfig);
+    const auto* weights =
+        std::ranges::find_if(kAdapterWeights, [&](const char* name) { return listing.files.contains(name); });
+    if (weights == kAdapterWeights.end()) throw LoadError("{} has no {}", id, kAdapterWeights.front());
+    fetch(listing.commit, {kAdapterConfig, *weights}, "the adapter " + id);
   }
 
   void fetch(const std::string& commit, const FileNames& names, const std::string& label) const {
@@ -146,32 +176,44 @@ class Locator {
   }
 
   const HubRequest& request_;
+  Kind kind_;
   const HubSettings& settings_;
   std::string revision_;
   LocalRepository local_;
   RemoteRepository remote_;
 };
 
-}  // namespace
-
-fs::path locate_model(const HubRequest& request) {
+fs::path locate(const HubRequest& request, Kind kind) {
+  const bool is_model = kind == Kind::kModel;
   std::error_code unreadable;
   const fs::file_status status = fs::status(request.model, unreadable);
   if (fs::is_directory(status)) return request.model;
   if (!is_model_id(request.model) || (fs::exists(status) && fs::path(request.model).has_extension())) {
-    if (fs::exists(status)) throw LoadError("{} is a file: name the model's folder", request.model);
-    throw LoadError("\"{}\" is not a folder ({}), nor a model's id such as openai-community/gpt2",
-                    printable(request.model), unreadable.message());
+    if (fs::exists(status)) {
+      throw LoadError("{} is a file: name the {}'s folder", request.model, is_model ? "model" : "adapter");
+    }
+    throw LoadError("\"{}\" is not a folder ({}), nor {}", printable(request.model), unreadable.message(),
+                    is_model ? "a model's id such as openai-community/gpt2" : "an adapter's id on the Hub");
   }
   HubSettings settings = HubSettings::from_environment();
   if (!request.cache.empty()) settings.cache = request.cache;
   if (!request.token.empty()) settings.token = request.token;
   try {
-    return Locator(request, settings).locate();
+    return Locator(request, kind, settings).locate();
   } catch (const fs::filesystem_error& error) {
     throw LoadError("cannot use {} in the model cache: {}; HF_HOME moves the cache", error.path1().string(),
                     error.code().message());
   }
+}
+
+}  // namespace
+
+fs::path locate_model(const HubRequest& request) { return locate(request, Kind::kModel); }
+
+fs::path locate_adapter(const HubRequest& request) {
+  fs::path folder = locate(request, Kind::kAdapter);
+  if (const auto lack = lack_of_adapter(folder)) throw LoadError("{} has no {}", folder.string(), *lack);
+  return folder;
 }
 
 }  // namespace octavo

@@ -19,4 +19,8 @@ struct HubRequest {
 // Face libraries use, under the same HF_* variables. Throws LoadError.
 std::filesystem::path locate_model(const HubRequest& request);
 
+// Likewise for a LoRA adapter, which `model` names. The folder has adapter_config.json, and
+// adapter_model.safetensors or else adapter_model.bin. `weights` and `tokenizer` are not read.
+std::filesystem::path locate_adapter(const HubRequest& request);
+
 }  // namespace octavo
