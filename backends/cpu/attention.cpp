@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "cpu/program.h"
 
@@ -72,7 +73,7 @@ class Attention::Queries {
         cache_(attention.cache_),
         op_(op),
         task_(task),
-        first_(batch.rows[task.first_row]),
+        rows_(std::span(batch.rows).subspan(task.first_row, task.row_count)),
         head_dim_(cache_.shape(op.cache).head_dim),
         window_(cache_.shape(op.cache).window),
         group_(op.heads / cache_.shape(op.cache).kv_heads),
@@ -134,24 +135,25 @@ class Attention::Queries {
 
  private:
   int head(int query) const { return task_.kv_head * group_ + query % group_; }
-  int position(int query) const { return first_.position + query / group_; }
+  int position(int query) const { return rows_[query / group_].position; }
   size_t offset_in_value(int query) const {
     const size_t row = task_.first_row + query / group_;
     return (row * op_.heads + head(query)) * head_dim_;
   }
   Range queries_seeing(int segment) const {
-    const int64_t start = segment * kSegmentSize - first_.position;
-    const int64_t end = window_ > 0 ? start + kSegmentSize - 1 + window_ : task_.row_count;
-    const auto first_query = [&](int64_t row) {
-      return static_cast<int>(std::clamp<int64_t>(row, 0, task_.row_count)) * group_;
+    const int start = segment * kSegmentSize;
+    const auto queries_while = [&](const auto& holds) {
+      return static_cast<int>(std::ranges::partition_point(rows_, holds) - rows_.begin()) * group_;
     };
-    return {first_query(start), first_query(end)};
+    return {
+        queries_while([&](const Batch::Row& row) { return row.last_seen < start; }),
+        queries_while([&](const Batch::Row& row) { return first_seen(row.position, window_) < start + kSegmentSize; })};
   }
   // Counted from the segment's start. Neither end falls from one query to the next.
   Range keys_seen(int query, int segment) const {
     const int start = segment * kSegmentSize;
-    return {std::max(first_seen(position(query), window_) - start, 0),
-            std::min(position(query) + 1 - start, kSegmentSize)};
+    const Batch::Row& row = rows_[query / group_];
+    return {std::max(first_seen(row.position, window_) - start, 0), std::min(row.last_seen + 1 - start, kSegmentSize)};
   }
   SoftmaxScale scale_of(const float* result) const { return {result[stride_ - 2], result[stride_ - 1]}; }
   void set_scale(float* result, SoftmaxScale scale) const {
@@ -166,7 +168,7 @@ class Attention::Queries {
     const int value_strips = ceil_div(head_dim_, kStripWidth);
     for (int block = keys_seen(queries.begin, segment).begin / kBlockSize; block < blocks; ++block) {
       const int position = segment * kSegmentSize + block * kBlockSize;
-      strips.keys[block] = cache_.block(*first_.pages, op_.cache, task_.kv_head, position);
+      strips.keys[block] = cache_.block(*rows_[0].pages, op_.cache, task_.kv_head, position);
       for (int s = 0; s < round_up(value_strips, kPanelStrips); ++s) {
         strips.values[s / kPanelStrips][block * kPanelStrips + s % kPanelStrips] =
             strips.keys[block] + cache_.value_offset(head_dim_, std::min(s, value_strips - 1));
@@ -278,7 +280,7 @@ class Attention::Queries {
   const KvCache& cache_;
   const OctavoAttention& op_;
   const Task& task_;
-  const Batch::Row& first_;
+  std::span<const Batch::Row> rows_;
   int head_dim_;
   int window_;
   int group_;    // Query heads for each KV head.
@@ -312,7 +314,7 @@ void Attention::plan(const OctavoAttention& op, const Batch& batch) {
       for (int end = span.first_row + span.row_count; end > span.first_row; end -= task_rows) {
         const int rows = std::min(task_rows, end - span.first_row);
         const Range segments = {first_seen(batch.rows[end - rows].position, shape.window) / kSegmentSize,
-                                batch.rows[end - 1].position / kSegmentSize + 1};
+                                batch.rows[end - 1].last_seen / kSegmentSize + 1};
         tasks_.push_back({end - rows, rows, head, segments, shared_floats});
         const size_t results = static_cast<size_t>(segments.size()) * rows * group;
         shared_floats += results * result_size(shape.head_dim);

@@ -12,7 +12,7 @@
 
 namespace octavo::cpu {
 
-// Causal attention over the paged cache.
+// Attention over the paged cache. A query sees one stretch of keys, which ends at its row's `last_seen`.
 //
 // Positions are cut into segments at fixed multiples. A query takes its softmax afresh in each segment that it sees any
 // of, and folds the segments' results from left to right. One thread may do all of a query's segments, or many threads

@@ -13,7 +13,10 @@ using PageTables = std::vector<std::vector<int32_t>>;
 struct Batch {
   struct Row {
     int32_t token, position, slot;
+    int32_t last_seen;  // Its own position, or the last of its mutual inset. It never falls within a span.
+    int32_t bank;
     const PageTables* pages;
+    const float* inset = nullptr;  // Its values for the OctavoInput, if an inset gives them.
   };
   struct Span {
     int first_row, row_count;

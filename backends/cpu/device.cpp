@@ -59,6 +59,9 @@ OctavoDeviceInfo Device::describe() const {
       .f32_values = true,
       .keeps_rule = true,
       .sparse_prefill = true,
+      .images = true,
+      .adapters = true,
+      .guesses = true,
       .int8_inputs = true,
       .bf16_inputs = kernels_.pairs.multiply != nullptr,
       .int8_input_group = kRunSteps,  // Products scale the sum of each run anyway.

@@ -37,6 +37,7 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
       arena_(program.arena_bytes, "the activations"),
       rounded_(rounded_bytes(program), "the rounded inputs"),
       weights_(program, device.pool()),
+      adapters_(device, program),
       attention_(device, cache_, program),
       sparse_attention_(device, cache_, program),
       experts_(device, weights_, program),
@@ -52,13 +53,15 @@ Executor::Executor(Device& device, const Pages& pages, const OctavoProgram& prog
 }
 
 size_t Executor::workspace_bytes(const OctavoProgram& program, int threads) {
-  return program.arena_bytes + Attention::workspace_bytes(program, threads) +
-         SparseAttention::workspace_bytes(program, threads) + Experts::workspace_bytes(program) +
-         DeltaRule::workspace_bytes(program, threads) + turns_bytes(program) + rounded_bytes(program);
+  return program.arena_bytes + Adapters::workspace_bytes(program, threads) +
+         Attention::workspace_bytes(program, threads) + SparseAttention::workspace_bytes(program, threads) +
+         Experts::workspace_bytes(program) + DeltaRule::workspace_bytes(program, threads) + turns_bytes(program) +
+         rounded_bytes(program);
 }
 
 void Executor::run(const Batch& batch) {
   turns_key_.reset();
+  adapters_.sort_rows(batch);
   for (const OctavoOp& op : ops_) {
     switch (op.kind) {
       case OCTAVO_OP_EMBED: run(op.embed, batch); break;
@@ -80,7 +83,9 @@ void Executor::run(const Batch& batch) {
         break;
       case OCTAVO_OP_SEND: transfers_.send(whole(op.transfer.in, batch)); break;
       case OCTAVO_OP_RECEIVE: transfers_.receive(whole(op.transfer.out, batch)); break;
-      default: break;  // Refused at load.
+      case OCTAVO_OP_INPUT: run(op.input, batch); break;
+      case OCTAVO_OP_MERGE: run(op.merge, batch); break;
+      case OCTAVO_OP_ADAPT: run(op.adapt); break;
     }
   }
 }
@@ -106,6 +111,13 @@ void Executor::run(const OctavoEmbed& op, const Batch& batch) {
   });
 }
 
+void Executor::run(const OctavoInput& op, const Batch& batch) {
+  for_rows(op.out, batch, [&](int i) {
+    const float* const inset = batch.rows[i].inset;
+    std::copy_n(inset ? inset : row(op.in, i), width(op.out), row(op.out, i));
+  });
+}
+
 void Executor::run(const OctavoAddPositions& op, const Batch& batch) {
   for_rows(op.out, batch, [&](int i) {
     weights_.matrix(op.table).read_row(batch.rows[i].position + op.offset, row(op.out, i));
@@ -128,6 +140,11 @@ void Executor::run(const OctavoLinear& op, const Batch& batch) {
                        row(op.out, 0), rounded_.data()});
   if (op.softcap > 0)
     for_rows(op.out, batch, [&](int i) { kernels_.soft_cap(row(op.out, i), width(op.out), op.softcap); });
+}
+
+void Executor::run(const OctavoAdapt& op) {
+  adapters_.run(op,
+                {values_[op.out].rows, row(op.in, 0), width(op.in), row(op.base, 0), row(op.out, 0), width(op.out)});
 }
 
 void Executor::run(const OctavoActivation& op, const Batch& batch) {
@@ -190,6 +207,17 @@ void Executor::run(const OctavoAttention& op, const Batch& batch) {
 
 void Executor::run(const OctavoSelect& op, const Batch& batch) {
   for_rows(op.out, batch, [&](int i) { std::copy_n(row(op.in, batch.outputs[i]), width(op.out), row(op.out, i)); });
+}
+
+void Executor::run(const OctavoMerge& op, const Batch& batch) {
+  const int count = width(op.out);
+  for_rows(op.out, batch, [&](size_t i) {
+    float* const out = row(op.out, i);
+    std::copy_n(row(op.in, i * op.count), count, out);  // Side by side, that is all of them.
+    if (!op.averages) return;
+    for (int next = 1; next < op.count; ++next) kernels_.blend(out, 1, row(op.in, i * op.count + next), 1, count, out);
+    kernels_.scale_by(out, 1 / static_cast<float>(op.count), count, out);
+  });
 }
 
 void Executor::run(const OctavoGate& op, const Batch& batch) {

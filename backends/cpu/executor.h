@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/adapters.h"
 #include "cpu/attention.h"
 #include "cpu/batch.h"
 #include "cpu/delta_rule.h"
@@ -29,6 +30,7 @@ class Executor {
 
   void run(const Batch& batch);
 
+  Banks& banks() { return adapters_.banks(); }
   const SparseAttention& sparse_attention() const { return sparse_attention_; }
   int width(int value) const { return values_[value].width; }
   float* row(int value, size_t index) const {
@@ -45,13 +47,16 @@ class Executor {
   void for_rows(int value, const Batch& batch, const Body& body);
 
   void run(const OctavoEmbed& op, const Batch& batch);
+  void run(const OctavoInput& op, const Batch& batch);
   void run(const OctavoAddPositions& op, const Batch& batch);
   void run(const OctavoNorm& op, const Batch& batch);
   void run(const OctavoLinear& op, const Batch& batch);
+  void run(const OctavoAdapt& op);
   void run(const OctavoActivation& op, const Batch& batch);
   void run(const OctavoRopeStore& op, const Batch& batch);
   void run(const OctavoAttention& op, const Batch& batch);
   void run(const OctavoSelect& op, const Batch& batch);
+  void run(const OctavoMerge& op, const Batch& batch);
   void run(const OctavoGate& op, const Batch& batch);
   void run(const OctavoGather& op, const Batch& batch);
   void run(const OctavoExperts& op, const Batch& batch);
@@ -69,6 +74,7 @@ class Executor {
   Memory arena_;
   Memory rounded_;  // A linear's input.
   Weights weights_;
+  Adapters adapters_;
   Attention attention_;
   SparseAttention sparse_attention_;
   Experts experts_;

@@ -152,7 +152,7 @@ class Experts::Round {
   void for_blocks(int weight, const Body& body) const {
     const std::vector<Block>& blocks = experts_.blocks_;
     for_panels(pool_, static_cast<int>(blocks.size()), weights_.matrix(weight).panels(),
-               [&](int block, Range panels) { body(blocks[block], panels); });
+               [&](int block, Range panels, int /*thread*/) { body(blocks[block], panels); });
   }
 
   // The product with matrix `index` of a stack.

@@ -228,7 +228,7 @@ void run_linear(Device& device, const Linear& linear) {
   const Blocking blocking = blocking_for(device.kernels(), linear.weight);
   const int blocks = ceil_div(linear.rows, blocking.rows);
   const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), blocking.tile_rows);
-  for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels) {
+  for_panels(device.pool(), blocks, linear.weight.panels(), [&](int block, Range panels, int /*thread*/) {
     const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
     multiply_block(device.kernels(), linear, rows, panels);
   });

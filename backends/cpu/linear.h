@@ -37,12 +37,12 @@ void round_input(Device& device, const Linear& linear);
 // One thread's part of a linear, after round_input: a block of its rows, and some panels of its columns.
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
 
-// Shares out the panels of some blocks of rows, calling body(block, panels).
+// Shares out the panels of some blocks of rows, calling body(block, panels, thread).
 template <typename Body>
 void for_panels(ThreadPool& pool, int blocks, int panels, const Body& body) {
-  pool.for_ranges(blocks * panels, 1, [&](int begin, int end, int /*thread*/) {
+  pool.for_ranges(blocks * panels, 1, [&](int begin, int end, int thread) {
     for (int block = begin / panels; block * panels < end; ++block) {
-      body(block, Range{std::max(begin - block * panels, 0), std::min(end - block * panels, panels)});
+      body(block, Range{std::max(begin - block * panels, 0), std::min(end - block * panels, panels)}, thread);
     }
   });
 }

@@ -35,6 +35,12 @@ int vocabulary_of(const OctavoProgram& program) {
   return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
 }
 
+size_t inset_width(const OctavoProgram& program) {
+  const auto ops = ops_of(program);
+  const auto input = std::ranges::find(ops, OCTAVO_OP_INPUT, &OctavoOp::kind);
+  return input == ops.end() ? 0 : program.values[(*input)->input.out].width;
+}
+
 // A program without attention needs pages only for its states, and any size would do.
 size_t page_bytes(const OctavoProgram& program) {
   return program.cache_group_count > 0 ? KvCache::page_bytes(program) : size_t{64} << 10;
@@ -51,6 +57,7 @@ Model::Model(Device& device, const OctavoProgram& program, const Bound& /*bound*
       limits_(supported_limits(program)),
       logits_(program.logits),
       vocabulary_(vocabulary_of(program)),
+      inset_width_(inset_width(program)),
       pages_(page_bytes(program)),
       executor_(device, pages_, program),
       slots_(limits_.slots, {.pages = PageTables(program.cache_group_count + 1)}),
@@ -58,6 +65,7 @@ Model::Model(Device& device, const OctavoProgram& program, const Bound& /*bound*
       top_logprobs_(top_logprobs_bytes(limits_), "logprobs") {
   for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary_);
   batch_.rows.reserve(limits_.tokens);
+  turns_.reserve(limits_.outputs);
 }
 
 OctavoFootprint Model::measure(Device& device, const OctavoProgram& program) {
@@ -81,7 +89,15 @@ void Model::forward(const OctavoStep& step) {
       .tokens = {step.tokens, step.tokens + step.token_count},
   };
   for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) {
-    queued.admissions.push_back({admission.slot, admission.length, SamplingState(admission)});
+    queued.admissions.push_back({admission.slot, admission.length, admission.bank, SamplingState(admission)});
+  }
+  for (const OctavoInset& inset : std::span(step.insets, step.inset_count)) {
+    queued.insets.push_back({{inset.first_row, inset.first_row + inset.row_count},
+                             inset.is_mutual != 0,
+                             {inset.values, inset.values + inset.row_count * inset_width_}});
+  }
+  for (const OctavoBankUpdate& update : std::span(step.bank_updates, step.bank_update_count)) {
+    queued.bank_updates.push_back(executor_.banks().copy(update));
   }
   queue_.push_back(std::move(queued));
 }
@@ -103,11 +119,14 @@ OctavoAnswers Model::wait() {
 
   const Bound bound(device_.pool().binding());
   const DefaultRounding rounding;
+  for (const Banks::Update& update : step.bank_updates) executor_.banks().apply(update, device_.pool());
   update_slots(step);
   pages_.copy(step.copies, device_.pool());
   form_batch(step);
+  place_insets(step);
   executor_.run(batch_);
   answer(step);
+  record_draws(step);
   return {sizeof(OctavoAnswers),
           static_cast<int32_t>(step.queries.size()),
           answers_.data(),
@@ -120,6 +139,7 @@ void Model::update_slots(QueuedStep& step) {
   for (Admission& admission : step.admissions) {
     Slot& slot = slots_[admission.slot];
     slot.length = admission.length;
+    slot.bank = admission.bank;
     slot.sampling = std::move(admission.sampling);
   }
   for (const OctavoPageUpdate& update : step.page_updates) {
@@ -133,29 +153,50 @@ void Model::form_batch(const QueuedStep& step) {
   batch_.rows.clear();
   batch_.spans.clear();
   batch_.outputs.clear();
+  turns_.clear();
   int row = 0;
   for (const OctavoSpan& span : step.spans) {
     Slot& slot = slots_[span.slot];
+    slot.length -= span.rewind;
     batch_.spans.push_back({row, span.token_count, span.snapshot_after, span.is_sparse != 0});
-    for (const int end = row + span.token_count; row < end; ++row) {
+    const int end = row + span.token_count, first_guess = end - span.guesses;
+    for (; row < end; ++row) {
       const int32_t token = step.tokens[row] == OCTAVO_NONE ? slot.last_drawn : step.tokens[row];
-      batch_.rows.push_back({token, slot.length++, span.slot, &slot.pages});
-      if (row >= end - span.output_count) batch_.outputs.push_back(row);
+      const int32_t position = slot.length++;
+      batch_.rows.push_back({token, position, span.slot, position, slot.bank, &slot.pages});
+      if (row < end - span.output_count) continue;
+      batch_.outputs.push_back(row);
+      turns_.push_back({position + 1, std::span(step.tokens).subspan(first_guess, std::max(row + 1 - first_guess, 0))});
     }
   }
 }
 
+void Model::place_insets(const QueuedStep& step) {
+  for (const Inset& inset : step.insets) {
+    for (int index = 0; index < inset.rows.size(); ++index) {
+      Batch::Row& row = batch_.rows[inset.rows.begin + index];
+      row.inset = inset.values.data() + index * inset_width_;
+      if (inset.is_mutual) row.last_seen = batch_.rows[inset.rows.end - 1].position;
+    }
+  }
+}
+
+// A row supposes that the guesses before it hold, and so none waits for another.
 void Model::answer(const QueuedStep& step) {
-  const std::vector<OctavoQuery>& queries = step.queries;
-  const int count = static_cast<int>(queries.size());
-  device_.pool().for_each(count, [&](int output, int thread) {
-    const Batch::Row& row = batch_.rows[batch_.outputs[output]];
+  device_.pool().for_each(static_cast<int>(step.queries.size()), [&](int output, int thread) {
+    const Slot& slot = slots_[batch_.rows[batch_.outputs[output]].slot];
     OctavoLogprob* const top = top_logprobs_.data<OctavoLogprob>() + static_cast<size_t>(output) * limits_.top_logprobs;
-    answers_[output] = samplers_[thread].answer(executor_.row(logits_, output), queries[output], step.masks[output],
-                                                slots_[row.slot].sampling, row.position + 1, top);
+    answers_[output] = samplers_[thread].answer(executor_.row(logits_, output), step.queries[output],
+                                                step.masks[output], slot.sampling, turns_[output], top);
   });
-  for (int output = 0; output < count; ++output) {
-    if (queries[output].token != OCTAVO_NONE) continue;
+}
+
+void Model::record_draws(const QueuedStep& step) {
+  bool counts = false;
+  for (int output = 0; output < std::ssize(step.queries); ++output) {
+    const std::span<const int32_t> guesses = turns_[output].guesses;
+    counts = guesses.empty() || (counts && guesses.back() == answers_[output - 1].token);
+    if (!counts || step.queries[output].token != OCTAVO_NONE) continue;
     Slot& slot = slots_[batch_.rows[batch_.outputs[output]].slot];
     slot.last_drawn = answers_[output].token;
     slot.sampling.record(slot.last_drawn);

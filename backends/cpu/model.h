@@ -9,6 +9,7 @@
 #include "cpu/device.h"
 #include "cpu/executor.h"
 #include "cpu/pages.h"
+#include "cpu/range.h"
 #include "cpu/sampler.h"
 
 namespace octavo::cpu {
@@ -32,19 +33,27 @@ class Model {
   struct Slot {
     int32_t length = 0;
     int32_t last_drawn = 0;
+    int32_t bank = OCTAVO_NONE;
     PageTables pages;
     SamplingState sampling;
   };
   struct Admission {
-    int32_t slot, length;
+    int32_t slot, length, bank;
     SamplingState sampling;
   };
+  struct Inset {
+    Range rows;
+    bool is_mutual;
+    std::vector<float> values;  // Empty if the program has no OctavoInput.
+  };
   struct QueuedStep {
+    std::vector<Banks::Update> bank_updates;
     std::vector<Admission> admissions;
     std::vector<OctavoPageUpdate> page_updates;
     std::vector<OctavoCopy> copies;
     std::vector<OctavoSpan> spans;
     std::vector<int32_t> tokens;
+    std::vector<Inset> insets;
     std::vector<OctavoQuery> queries;
     std::vector<std::vector<uint32_t>> masks;  // For each query; empty if it has none.
   };
@@ -54,18 +63,22 @@ class Model {
 
   void update_slots(QueuedStep& step);
   void form_batch(const QueuedStep& step);
+  void place_insets(const QueuedStep& step);
   void answer(const QueuedStep& step);
+  void record_draws(const QueuedStep& step);
 
   Device& device_;
   OctavoLimits limits_;
   int logits_;
   int vocabulary_;
+  size_t inset_width_;
   Pages pages_;
   Executor executor_;
   std::vector<Sampler> samplers_;  // One for each thread.
   std::vector<Slot> slots_;
   std::deque<QueuedStep> queue_;
   Batch batch_;
+  std::vector<Turn> turns_;  // For each output row.
   std::vector<OctavoAnswer> answers_;
   Memory top_logprobs_;
 };

@@ -36,15 +36,18 @@ void check_cache(const OctavoProgram& program) {
 }
 
 void check_op(const OctavoOp& op) {
-  require_known("op", op.kind, OCTAVO_OP_RECEIVE);
+  require_known("op", op.kind, OCTAVO_OP_ADAPT);
   if (op.kind == OCTAVO_OP_NORM) require_known("norm", op.norm.kind, OCTAVO_NORM_LAYER);
-  if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_RELU);
+  if (op.kind == OCTAVO_OP_ACTIVATION) require_known("activation", op.activation.kind, OCTAVO_GELU_QUICK);
   if (op.kind == OCTAVO_OP_EXPERTS && (op.experts.chosen < 1 || op.experts.chosen > op.experts.count)) {
     refuse("cannot choose " + std::to_string(op.experts.chosen) + " of " + std::to_string(op.experts.count) +
            " experts");
   }
   if (op.kind == OCTAVO_OP_DELTA_RULE) {
     require_multiple("a count of value heads", op.delta_rule.value_heads, op.delta_rule.key_heads);
+  }
+  if (op.kind == OCTAVO_OP_ADAPT && (op.adapt.part_count < 1 || op.adapt.part_count > OCTAVO_ADAPTED_PARTS)) {
+    refuse("cannot adapt " + std::to_string(op.adapt.part_count) + " parts in one op");
   }
 }
 

@@ -81,18 +81,27 @@ bool SamplingState::has_penalties() const {
   return settings_.repetition_penalty != 1 || settings_.frequency_penalty != 0 || settings_.presence_penalty != 0;
 }
 
-bool SamplingState::adjust(float* logits, int position) const {
+bool SamplingState::adjust(float* logits, const Turn& turn) const {
   for (const OctavoBias& bias : biases_) logits[bias.token] += bias.bias;
-  const bool suppresses = position < settings_.suppress_until;
+  const bool suppresses = turn.position < settings_.suppress_until;
   if (suppresses) {
     for (const int32_t token : suppressed_) logits[token] = -INFINITY;
   }
-  for (const auto& [token, draws] : draws_) {
+  if (has_penalties()) penalise(logits, turn.guesses);
+  return !biases_.empty() || suppresses || has_penalties();
+}
+
+void SamplingState::penalise(float* logits, std::span<const int32_t> guesses) const {
+  const auto apply = [&](int32_t token, int64_t draws) {
+    draws += std::ranges::count(guesses, token);
     float& x = logits[token];
     x = x > 0 ? x / settings_.repetition_penalty : x * settings_.repetition_penalty;
     if (draws > 0) x -= settings_.frequency_penalty * static_cast<float>(draws) + settings_.presence_penalty;
+  };
+  for (const auto& [token, draws] : draws_) apply(token, draws);
+  for (auto guess = guesses.begin(); guess != guesses.end(); ++guess) {
+    if (!draws_.contains(*guess) && std::find(guesses.begin(), guess, *guess) == guess) apply(*guess, 0);
   }
-  return !biases_.empty() || suppresses || !draws_.empty();
 }
 
 void SamplingState::record(int32_t drawn) {
@@ -108,17 +117,18 @@ Sampler::Sampler(const Kernels& kernels, int vocabulary)
       candidates_(candidates_memory_.data<Candidate>()) {}
 
 OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
-                             const SamplingState& state, int position, OctavoLogprob* top) {
-  OctavoAnswer result = {.token = query.token == OCTAVO_NONE ? draw(logits, mask, state, position) : query.token};
+                             const SamplingState& state, const Turn& turn, OctavoLogprob* top) {
+  OctavoAnswer result = {.token = query.token == OCTAVO_NONE ? draw(logits, mask, state, turn) : query.token};
   if (query.top_logprobs != OCTAVO_NONE) score(logits, query.top_logprobs, result, top);
   return result;
 }
 
-int32_t Sampler::draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state, int position) {
+int32_t Sampler::draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state,
+                      const Turn& turn) {
   const OctavoSampling& settings = state.settings();
   float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
   apply_mask(mask, {x_, static_cast<size_t>(vocabulary_)});
-  if (state.adjust(x_, position) || !mask.empty()) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
+  if (state.adjust(x_, turn) || !mask.empty()) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
   // Noise cannot decide among infinities, whether they are given or come from a tiny temperature.
   if (settings.temperature == 0 || !std::isfinite(max / settings.temperature)) {
     return kernels_.find_at_least(x_, 0, vocabulary_, max);
@@ -126,7 +136,7 @@ int32_t Sampler::draw(const float* logits, std::span<const uint32_t> mask, const
   if (settings.temperature != 1) max = kernels_.scale_logits(x_, settings.temperature, vocabulary_, x_);
 
   const float floor = max + std::log(settings.min_p);
-  Race race(settings.noise_key, position, max);
+  Race race(settings.noise_key, turn.position, max);
   if ((settings.top_k > 0 && settings.top_k < vocabulary_) || settings.top_p < 1) {
     for (const Candidate& candidate : survivors(settings, max, floor)) race.enter(candidate.token, candidate.logit);
   } else {

@@ -11,6 +11,12 @@
 
 namespace octavo::cpu {
 
+// Where in its sequence a token is drawn or scored.
+struct Turn {
+  int position;
+  std::span<const int32_t> guesses;  // Those before it in its span, which count as drawn.
+};
+
 // What one sequence's draws depend on, besides its logits.
 class SamplingState {
  public:
@@ -18,12 +24,13 @@ class SamplingState {
   explicit SamplingState(const OctavoAdmission& admission);
 
   const OctavoSampling& settings() const { return settings_; }
-  // Applies biases, suppression and penalties for the token at `position`. Returns whether there were any.
-  bool adjust(float* logits, int position) const;
+  // Applies biases, suppression and penalties for one token. Returns whether there were any.
+  bool adjust(float* logits, const Turn& turn) const;
   void record(int32_t drawn);
 
  private:
   bool has_penalties() const;
+  void penalise(float* logits, std::span<const int32_t> guesses) const;
 
   OctavoSampling settings_ = {};
   std::vector<OctavoBias> biases_;
@@ -38,9 +45,9 @@ class Sampler {
 
   static size_t workspace_bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
 
-  // `position` is that of the token to draw or score. `mask` may be empty. `top` has room for the query's list.
+  // `mask` may be empty. `top` has room for the query's list.
   OctavoAnswer answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
-                      const SamplingState& state, int position, OctavoLogprob* top);
+                      const SamplingState& state, const Turn& turn, OctavoLogprob* top);
 
  private:
   struct Candidate {
@@ -53,7 +60,7 @@ class Sampler {
     }
   };
 
-  int32_t draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state, int position);
+  int32_t draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state, const Turn& turn);
   void score(const float* logits, int top_count, OctavoAnswer& answer, OctavoLogprob* top);
 
   // These read `x_`, and return candidates in no particular order.

@@ -144,14 +144,23 @@ class Tile {
   }
 };
 
+// Narrower tiles take the strips that would leave half of one idle, as the end of a head or a low rank does. Only the
+// last panel of a weight could gain by that.
+template <typename T, bool kIsPanel, int kRows, int kStrips>
+HWY_INLINE void multiply_strips(const Product& product, int first_row, int strip) {
+  constexpr int kNarrower = kIsPanel ? 0 : kStrips / 2;
+  for (; strip + kNarrower < product.strip_count; strip += kStrips) {
+    Tile<T, kIsPanel, kRows, kStrips>::multiply(product, first_row, strip);
+  }
+  if constexpr (kNarrower > 0) multiply_strips<T, kIsPanel, kRows, kNarrower>(product, first_row, strip);
+}
+
 // Takes as many strips at once as the registers hold, since few rows need many to hide the latency of their sums.
 template <typename T, bool kIsPanel, int kRows>
 HWY_NOINLINE void multiply_rows(const Product& product, int first_row) {
   constexpr int kFit = kAccumulators * kLanes / (kRows * kStripWidth);
   constexpr int kStrips = kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
-  for (int strip = 0; strip < product.strip_count; strip += kStrips) {
-    Tile<T, kIsPanel, kRows, kStrips>::multiply(product, first_row, strip);
-  }
+  multiply_strips<T, kIsPanel, kRows, kStrips>(product, first_row, 0);
 }
 
 template <typename T, bool kIsPanel, int kRows = std::min(kTileRows, kAccumulators* kLanes / kStripWidth)>

@@ -20,6 +20,8 @@ HWY_INLINE Vector gelu(Vector x) {
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
 }
 
+HWY_INLINE Vector quick_gelu(Vector x) { return times_sigmoid(x, hn::Mul(x, splat(1.702F))); }
+
 HWY_INLINE Vector activation(OctavoActivationKind kind, Vector x) {
   constexpr float kTanhScale = 2 * 0.7978845608F;  // (1 + tanh(y)) / 2 is sigmoid(2 y).
   switch (kind) {
@@ -27,7 +29,8 @@ HWY_INLINE Vector activation(OctavoActivationKind kind, Vector x) {
     case OCTAVO_GELU: return gelu(x);
     case OCTAVO_GELU_TANH:
       return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kTanhScale * 0.044715F), splat(kTanhScale))));
-    default: break;
+    case OCTAVO_GELU_QUICK: return quick_gelu(x);
+    case OCTAVO_RELU: break;
   }
   return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
 }
@@ -44,7 +47,7 @@ inline void activate_clamped(const float* in, const float* gate, float limit, in
   for_parts(count, [&](auto part) HWY_ATTR {
     const Vector x = at_most(part.load(in)), y = part.load(gate);
     const Vector factor = hn::Add(hn::CopySignToAbs(at_most(hn::Abs(y)), y), splat(1));
-    part.store(hn::Mul(times_sigmoid(x, hn::Mul(x, splat(1.702F))), factor), out);
+    part.store(hn::Mul(quick_gelu(x), factor), out);
   });
 }
 
