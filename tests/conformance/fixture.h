@@ -14,6 +14,10 @@
 #define REQUIRE_THE_RULE() \
   if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not claim to keep the rule"
 
+// For a field of OctavoDeviceInfo.
+#define REQUIRE_ABILITY(ability) \
+  if (device().info().ability == 0) GTEST_SKIP() << "the device does not take " #ability
+
 #define SKIP_ON_THE_HOST() \
   if (device().info().is_host != 0) GTEST_SKIP() << "too slow for the host's processors"
 

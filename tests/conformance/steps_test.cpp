@@ -5,23 +5,6 @@
 namespace octavo::conformance {
 namespace {
 
-Program decoder(Program program, const DecoderShape& shape = {}) {
-  add_decoder(program, shape);
-  program.finish();
-  return program;
-}
-
-Settings seeded(uint64_t key) {
-  return {.sampling = {.temperature = 1,
-                       .top_k = 200,
-                       .top_p = 0.9F,
-                       .repetition_penalty = 1.3F,
-                       .frequency_penalty = 0.5F,
-                       .suppress_until = INT32_MAX,
-                       .noise_key = key},
-          .suppressed = {kPoison}};
-}
-
 TEST_P(Conformance, SlotsAndPagesAreReused) {
   const Program program = decoder(new_program(), {.layers = 1});
   Runner runner(device(), program, 200);

@@ -16,7 +16,8 @@ using Logits = std::vector<double>;
 
 Logits without_nans(const std::vector<float>& logits) {
   Logits x(logits.begin(), logits.end());
-  std::ranges::replace_if(x, [](double logit) { return std::isnan(logit); }, -kInfinity);
+  std::ranges::replace_if(
+      x, [](double logit) { return std::isnan(logit); }, -kInfinity);
   return x;
 }
 
@@ -59,7 +60,7 @@ Logits adjusted(Logits x, const Sequence& sequence, int position) {
   if (position < sampling.suppress_until) {
     for (const int token : sequence.settings.suppressed) x[token] = -kInfinity;
   }
-  const std::vector<uint32_t>& mask = sequence.settings.mask;
+  const std::vector<uint32_t>& mask = sequence.settings.mask_at(position);
   for (size_t token = 0; !mask.empty() && token < x.size(); ++token) {
     if ((mask[token / 32] >> token % 32 & 1) == 0) x[token] = -kInfinity;
   }

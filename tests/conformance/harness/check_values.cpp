@@ -76,7 +76,7 @@ std::string value_faults(const Runner& runner, int stride) {
   const Program& program = runner.program();
   std::map<int, Tally> tallies;
   for (const Sequence& sequence : runner.sequences()) {
-    Reference reference(program, sequence.tokens);
+    Reference reference(program, sequence.tokens, sequence.settings.insets, sequence.adapter);
     for (const auto& [value, rows] : sequence.rows) {
       const OctavoDType dtype = program.values[value].dtype;
       for (const auto& [position, seen] : rows) {

@@ -117,6 +117,19 @@ int Program::embed_from(int table, float scale, int first_token) {
   return op.out;
 }
 
+int Program::add_input(int in, int width) {
+  OctavoInput& op = add_op(OCTAVO_OP_INPUT, "input", {in}).input;
+  op = {.in = in, .out = add_value(OCTAVO_ROWS_TOKENS, width)};
+  return op.out;
+}
+
+int Program::input(int in) { return add_input(in, values[in].width); }
+
+int Program::patches(int width) {
+  is_encoder_ = true;
+  return add_input(OCTAVO_NONE, width);
+}
+
 int Program::add_positions(int in, int offset) {
   OctavoAddPositions& op = add_op(OCTAVO_OP_ADD_POSITIONS, format("add_positions+{}", offset), {in}).add_positions;
   op = {.in = in,
@@ -158,8 +171,20 @@ int Program::linear_from(int in, int weight, int bias) {
   return op.out;
 }
 
+int Program::adapt(int in, int base, const std::vector<int>& widths) {
+  OctavoAdapt& op = add_op(OCTAVO_OP_ADAPT, format("adapt<from site {}>", next_site_), {in, base}).adapt;
+  op = {.in = in,
+        .base = base,
+        .out = add_value_like(base),
+        .first_site = next_site_,
+        .part_count = static_cast<int>(widths.size())};
+  std::ranges::copy(widths, op.widths);
+  next_site_ += op.part_count + op.part_count % 2;
+  return op.out;
+}
+
 int Program::activation(int in, OctavoActivationKind kind, bool gated) {
-  constexpr std::array kNames{"silu", "gelu", "gelu_tanh", "relu"};
+  constexpr std::array kNames{"silu", "gelu", "gelu_tanh", "relu", "gelu_quick"};
   OctavoActivation& op =
       add_op(OCTAVO_OP_ACTIVATION, format("{}{}", gated ? "gated_" : "", kNames[kind]), {in}).activation;
   op = {.in = in, .out = add_value(values[in].rows, values[in].width / (gated ? 2 : 1)), .kind = kind, .gated = gated};
@@ -295,6 +320,16 @@ int Program::select(int in) {
   return op.out;
 }
 
+int Program::merge(int in, int count, bool averages) {
+  merged_rows = count;
+  OctavoMerge& op = add_op(OCTAVO_OP_MERGE, format("{}<{}>", averages ? "mean" : "merge", count), {in}).merge;
+  op = {.in = in,
+        .out = add_value(OCTAVO_ROWS_OUTPUTS, values[in].width * (averages ? 1 : count)),
+        .count = count,
+        .averages = averages};
+  return op.out;
+}
+
 void Program::set_logits(int value, float softcap) {
   ops[writers_[value]].linear.softcap = softcap;
   logits = value;
@@ -323,7 +358,7 @@ int Program::receive(int width) {
 }
 
 void Program::finish() {
-  if (logits == OCTAVO_NONE && !has(OCTAVO_OP_SEND)) set_logits(linear(select(embed(8)), kVocabulary));
+  if (logits == OCTAVO_NONE && !is_encoder_ && !has(OCTAVO_OP_SEND)) set_logits(linear(select(embed(8)), kVocabulary));
   if (groups.empty()) add_cache_group(1, 1, 64);
   for (const Weight& weight : weights) weight_views_.push_back(weight.view());
   plan_arena();

@@ -66,10 +66,15 @@ class Program {
   // An input: a new table's row for each token.
   int embed(int width, float spread = 1, float mean = 0, int vocabulary = kVocabulary);
   int embed_from(int table, float scale = 1, int first_token = 0);
+  int input(int in);
+  // An input that insets give whole. The program is then an encoder, and has no logits.
+  int patches(int width);
   int add_positions(int in, int offset);
   Normed norm(int in, int residual, OctavoNormKind kind, bool bias, float epsilon = 1e-5F, float weight_offset = 0);
   int linear(int in, int width, bool bias = false, const OctavoFormat& packed = {});
   int linear_from(int in, int weight, int bias = OCTAVO_NONE);
+  // Sites are numbered with gaps, and not from 0, as in a later stage of a pipeline.
+  int adapt(int in, int base, const std::vector<int>& widths);
   int activation(int in, OctavoActivationKind kind, bool gated);
   int gate(int in, int gate, int addend = OCTAVO_NONE);
   // In a random order, with zeros if `width` is more than the inputs have.
@@ -81,6 +86,7 @@ class Program {
   int rope_store(int in, OctavoCacheLayer cache, Rotation rotation);
   int attention(int queries, OctavoCacheLayer cache, Scores scores = {});
   int select(int in);
+  int merge(int in, int count, bool averages);
   void set_logits(int value, float softcap = 0);
   int sum(int in);
   void join_logits(int width);
@@ -115,6 +121,7 @@ class Program {
   std::vector<Weight> weights;
   std::vector<OctavoCacheGroup> groups;
   int logits = OCTAVO_NONE;
+  int merged_rows = 1;  // Above 1, an output row goes by the position of the last token that it merges.
   std::optional<OctavoPeers> peers;
   // What the reference takes an attention with patterns to keep.
   std::function<bool(int head, int position, int key)> sees;
@@ -124,6 +131,7 @@ class Program {
   OctavoOp& add_op(OctavoOpKind kind, std::string label, std::vector<int> inputs);
   int add_value(OctavoRows rows, int width);
   int add_value_like(int value) { return add_value(values[value].rows, values[value].width); }
+  int add_input(int in, int width);
   int add_orders(int rows, int width, int sources);
   int add_f32_row(std::vector<float> numbers);
   int add_frequencies(int pairs);
@@ -135,6 +143,8 @@ class Program {
   std::vector<int> writers_, last_readers_;
   std::vector<OctavoWeight> weight_views_;
   uint64_t arena_bytes_ = 0;
+  int next_site_ = 3;
+  bool is_encoder_ = false;
 };
 
 }  // namespace octavo::conformance

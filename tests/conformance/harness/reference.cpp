@@ -168,10 +168,13 @@ Estimate Reference::compute(int value, int position) {
     case OCTAVO_OP_GATHER: return gather(op.gather, position);
     case OCTAVO_OP_EXPERTS: return mix_experts(program_, op.experts, stored(op.experts.in, position));
     case OCTAVO_OP_DELTA_RULE: return delta_rule(op.delta_rule, position);
+    case OCTAVO_OP_INPUT: return input(op.input, position);
+    case OCTAVO_OP_MERGE: return merge(op.merge, position);
+    case OCTAVO_OP_ADAPT: return adapt(op.adapt, position);
     case OCTAVO_OP_SUM:
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND:
-    default: break;
+    case OCTAVO_OP_RECEIVE: break;
   }
   throw Error("a lone rank has no such op");
 }
@@ -183,6 +186,44 @@ Estimate Reference::embed(const OctavoEmbed& op, int position) const {
   Estimate row = exact(table.row(index), table.columns);
   for (size_t i = 0; table.is_packed() && i < row.size(); ++i) row.variance[i] = arithmetic_variance(row.value[i]);
   return scaled(std::move(row), op.scale);
+}
+
+Estimate Reference::input(const OctavoInput& op, int position) {
+  const Inset* inset = inset_at(insets_, position);
+  if (inset == nullptr) return stored(op.in, position);
+  const size_t width = program_.values[op.out].width;
+  Estimate row = exact(&inset->values[(position - inset->first) * width], width);
+  // Only numbers that fit the program's dtype may count as exact.
+  for (size_t i = 0; i < width; ++i) row.set(i, rounded(row[i], OCTAVO_F32));
+  return row;
+}
+
+Estimate Reference::merge(const OctavoMerge& op, int position) {
+  const int first = position + 1 - op.count;
+  Estimate row = stored(op.in, first);
+  for (int next = first + 1; next <= position; ++next) {
+    if (op.averages != 0) {
+      row = add(std::move(row), stored(op.in, next));
+    } else {
+      append(row, stored(op.in, next));
+    }
+  }
+  return op.averages != 0 ? scaled(std::move(row), 1.0 / op.count) : row;
+}
+
+Estimate Reference::adapt(const OctavoAdapt& op, int position) {
+  Estimate row = stored(op.base, position);
+  if (adapter_ == nullptr) return row;
+  Estimate in = stored(op.in, position);
+  if (program_.dtype != program_.value_dtype) in = rounded(std::move(in), program_.dtype);
+  for (int part = 0, start = 0; part < op.part_count; start += op.widths[part++]) {
+    const auto found = adapter_->find(op.first_site + part);
+    if (found == adapter_->end()) continue;
+    const auto& [scale, down, up] = found->second;
+    const Estimate product = linear(rounded(linear(in, down, nullptr), program_.dtype), up, nullptr);
+    for (int i = 0; i < op.widths[part]; ++i) row.set(start + i, row[start + i] + product[i] * Number{scale});
+  }
+  return row;
 }
 
 // The sigmoid may be rounded, and so may the product before the addend joins it.
@@ -250,7 +291,9 @@ Estimate Reference::attention(const OctavoAttention& op, int position) {
   }
   std::vector<const Cached*> past;
   const int first = group.window > 0 ? std::max(position + 1 - group.window, 0) : 0;
-  for (int j = first; j <= position; ++j) past.push_back(&cached(program_.writer(op.in).rope_store, j));
+  const Inset* inset = inset_at(insets_, position);
+  const int end = inset != nullptr && inset->is_mutual ? inset->end() : position + 1;
+  for (int j = first; j < end; ++j) past.push_back(&cached(program_.writer(op.in).rope_store, j));
 
   const Estimate zeros(width);
   Estimate out(queries.size());

@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "conformance/harness/attachments.h"
 #include "conformance/harness/reference_delta.h"
 
 namespace octavo::conformance {
@@ -12,7 +13,9 @@ namespace octavo::conformance {
 // A program's values for one sequence, each row computed when first needed.
 class Reference {
  public:
-  Reference(const Program& program, const Tokens& tokens) : program_(program), tokens_(tokens) {}
+  // `adapter` may be null.
+  Reference(const Program& program, const Tokens& tokens, const Insets& insets, const Adapter* adapter)
+      : program_(program), tokens_(tokens), insets_(insets), adapter_(adapter) {}
 
   // Before it is rounded to the value's dtype.
   Estimate compute(int value, int position);
@@ -25,6 +28,9 @@ class Reference {
   const Estimate& stored(int value, int position);
   const Cached& cached(const OctavoRopeStore& op, int position);
   Estimate embed(const OctavoEmbed& op, int position) const;
+  Estimate input(const OctavoInput& op, int position);
+  Estimate merge(const OctavoMerge& op, int position);
+  Estimate adapt(const OctavoAdapt& op, int position);
   Estimate gate(const OctavoGate& op, int position);
   Estimate gather(const OctavoGather& op, int position);
   Estimate norm(const OctavoNorm& op, int value, int position);
@@ -34,6 +40,8 @@ class Reference {
 
   const Program& program_;
   const Tokens& tokens_;
+  const Insets& insets_;
+  const Adapter* adapter_;
   std::map<std::pair<int, int>, Estimate> stored_;  // By value and position.
   std::map<std::pair<int, int>, Cached> cached_;    // By the queries' value and position.
   std::map<int, DeltaReference> deltas_;            // By value.

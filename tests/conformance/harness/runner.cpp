@@ -1,6 +1,7 @@
 #include "conformance/harness/runner.h"
 
 #include <numeric>
+#include <utility>
 
 namespace octavo::conformance {
 namespace {
@@ -29,6 +30,46 @@ int32_t count_of(const std::vector<T>& items) {
 }
 
 }  // namespace
+
+// What a step points to. Images and adapters are copies, which are spoiled once the device has been given them.
+struct Runner::Inputs {
+  std::vector<OctavoSpan> spans;
+  Tokens tokens;
+  std::vector<OctavoInset> insets;
+  std::vector<OctavoBankUpdate> bank_updates;
+  std::deque<std::vector<OctavoFactors>> factors;
+  std::deque<std::vector<float>> buffers;
+
+  // For the positions from `begin` to `end` of the span that is about to be added.
+  void add_inset(const Inset& inset, int begin, int end) {
+    const int first = std::max(inset.first, begin), count = std::min(inset.end(), end) - first;
+    if (count <= 0) return;
+    OCTAVO_CHECK(!inset.is_mutual || count == inset.count);
+    const size_t width = inset.values.size() / inset.count;
+    const float* values = inset.values.data() + (first - inset.first) * width;
+    insets.push_back({.first_row = count_of(tokens) + first - begin,
+                      .row_count = count,
+                      .is_mutual = static_cast<uint8_t>(inset.is_mutual),
+                      .values = width == 0 ? nullptr : buffers.emplace_back(values, values + count * width).data()});
+  }
+
+  void add_bank(int bank, const Adapter& adapter) {
+    const auto copy_of = [&](const Weight& weight) {
+      float* const copy = buffers.emplace_back(weight.data.size()).data();
+      weight.read(0, weight.rows, copy);
+      return copy;
+    };
+    std::vector<OctavoFactors>& list = factors.emplace_back();
+    for (const auto& [site, each] : adapter) {
+      list.push_back({site, each.down.rows, each.scale, copy_of(each.down), copy_of(each.up)});
+    }
+    bank_updates.push_back({bank, count_of(list), list.data()});
+  }
+
+  void spoil() {
+    for (std::vector<float>& buffer : buffers) std::ranges::fill(buffer, NAN);
+  }
+};
 
 OctavoFootprint measure(const Device& device, const Program& program) {
   std::vector<const OctavoOp*> ops;
@@ -68,6 +109,7 @@ Sequence& Runner::admit(Tokens tokens, Settings settings, int length) {
   sequence.slot = take_last(free_slots_);
   sequence.length = length;
   const Settings& kept = sequence.settings;
+  if (banks_.contains(kept.bank)) sequence.adapter = banks_.at(kept.bank);
   admissions_.push_back({.slot = sequence.slot,
                          .length = length,
                          .sampling = kept.sampling,
@@ -77,7 +119,8 @@ Sequence& Runner::admit(Tokens tokens, Settings settings, int length) {
                          .suppressed = kept.suppressed.data(),
                          .history_count = kept.penalised() ? count_of(sequence.tokens) : 0,
                          .prompt_count = kept.penalised() ? sequence.prompt_count : 0,
-                         .history = sequence.tokens.data()});
+                         .history = sequence.tokens.data(),
+                         .bank = kept.bank});
   return sequence;
 }
 
@@ -136,6 +179,25 @@ void Runner::slide(Sequence& sequence) {
   if (freed > 0) poison(freed);
 }
 
+void Runner::fill_bank(int bank, const Adapter& adapter) { banks_[bank] = new_banks_[bank] = &adapter; }
+
+void Runner::rewind(Sequence& sequence, int length) {
+  sequence.rewind += sequence.length - length;
+  sequence.length = length;
+}
+
+void Runner::roll_back(Sequence& sequence, int length, bool clones) {
+  rewind(sequence, length);
+  for (int index = 0; index < state_pages_; ++index) {
+    const int page = sequence.snapshots.at(length)[index];
+    if (clones) {
+      copies_.push_back({OCTAVO_CLONE, page, sequence.pages.at({state_table(), index})});
+    } else {
+      announce(sequence, {state_table(), index}, page);
+    }
+  }
+}
+
 void Runner::save(Sequence& sequence, OctavoCopyKind kind) {
   for (auto& [place, page] : sequence.pages) {
     copies_.push_back({kind, page, take_last(free_host_pages_)});
@@ -192,58 +254,80 @@ void Runner::submit(const std::vector<Piece>& pieces) {
   sample();
 }
 
-void Runner::forward(const std::vector<Piece>& pieces) {
-  const OctavoLimits& limits = program_.limits;
-  Flight& flight = flights_.emplace_back();
-  std::vector<OctavoSpan> spans;
-  Tokens tokens;
-  for (const Piece& piece : pieces) {
-    Sequence& sequence = *piece.sequence;
-    const int end = sequence.length + piece.count;
-    OCTAVO_CHECK(piece.count > 0 && piece.outputs <= piece.count && end <= limits.positions);
-    reserve(sequence, sequence.length, end);
-    if (piece.snapshot_after > 0) reserve_snapshot(sequence, sequence.length + piece.snapshot_after);
-    spans.push_back({.slot = sequence.slot,
-                     .token_count = piece.count,
-                     .output_count = piece.outputs,
-                     .length_bound = std::min(end + piece.slack, limits.positions),
-                     .snapshot_after = piece.snapshot_after,
-                     .is_sparse = static_cast<uint8_t>(piece.is_sparse)});
-    for (int position = sequence.length; position < end; ++position) {
-      tokens.push_back(token_at(sequence, position));
-      flight.tokens.push_back({&sequence, position});
-      if (position < end - piece.outputs) continue;
-      flight.outputs.push_back({&sequence, position});
-      if (program_.logits == OCTAVO_NONE) continue;
-      flight.queries.push_back({.token = token_at(sequence, position + 1), .top_logprobs = piece.top_logprobs});
-    }
-    sequence.length = end;
+void Runner::add_span(const Piece& piece, Inputs& inputs) {
+  Sequence& sequence = *piece.sequence;
+  const int guesses = count_of(piece.guesses), end = sequence.length + piece.count + guesses;
+  OCTAVO_CHECK(piece.count > 0 && piece.outputs <= piece.count && end <= program_.limits.positions);
+  reserve(sequence, sequence.length, end);
+  if (piece.snapshot_after > 0) reserve_snapshot(sequence, sequence.length + piece.snapshot_after);
+  inputs.spans.push_back({.slot = sequence.slot,
+                          .token_count = piece.count + guesses,
+                          .output_count = piece.outputs + guesses,
+                          .length_bound = std::min(end + piece.slack, program_.limits.positions),
+                          .snapshot_after = piece.snapshot_after,
+                          .is_sparse = static_cast<uint8_t>(piece.is_sparse),
+                          .rewind = std::exchange(sequence.rewind, 0),
+                          .guesses = guesses});
+  for (const Inset& inset : sequence.settings.insets) inputs.add_inset(inset, sequence.length, end);
+  add_rows(piece, inputs.tokens);
+  sequence.length = end;
+}
+
+void Runner::add_rows(const Piece& piece, Tokens& tokens) {
+  Flight& flight = flights_.back();
+  Sequence& sequence = *piece.sequence;
+  const int merged = program_.merged_rows;
+  for (int index = 0; index < piece.count + count_of(piece.guesses); ++index) {
+    const Row row{&sequence, sequence.length + index,
+                  index < piece.count ? OCTAVO_NONE : piece.guesses[index - piece.count]};
+    const bool is_known = index < piece.count - (piece.ends_with_last_drawn ? 1 : 0);
+    tokens.push_back(is_known ? token_at(sequence, row.position) : row.guess);
+    flight.tokens.push_back(row);
+    if (merged > 1 ? (index + 1) % merged != 0 : index < piece.count - piece.outputs) continue;
+    flight.outputs.push_back(row);
+    if (program_.logits == OCTAVO_NONE) continue;
+    flight.queries.push_back({.token = token_at(sequence, row.position + 1), .top_logprobs = piece.top_logprobs});
   }
-  OCTAVO_CHECK(count_of(tokens) <= limits.tokens && count_of(flight.queries) <= limits.outputs);
+}
+
+void Runner::forward(const std::vector<Piece>& pieces) {
+  const Flight& flight = flights_.emplace_back();
+  Inputs inputs;
+  for (const Piece& piece : pieces) add_span(piece, inputs);
+  for (const auto& [bank, adapter] : new_banks_) inputs.add_bank(bank, *adapter);
+  OCTAVO_CHECK(count_of(flight.tokens) <= program_.limits.tokens &&
+               count_of(flight.queries) <= program_.limits.outputs);
   OCTAVO_CHECK(std::ranges::is_sorted(copies_, {}, &OctavoCopy::kind));
 
   const OctavoStep step{.size = sizeof step,
                         .admission_count = count_of(admissions_),
                         .page_update_count = count_of(page_updates_),
                         .copy_count = count_of(copies_),
-                        .span_count = count_of(spans),
-                        .token_count = count_of(tokens),
+                        .span_count = count_of(inputs.spans),
+                        .token_count = count_of(inputs.tokens),
                         .admissions = admissions_.data(),
                         .page_updates = page_updates_.data(),
                         .copies = copies_.data(),
-                        .spans = spans.data(),
-                        .tokens = tokens.data()};
+                        .spans = inputs.spans.data(),
+                        .tokens = inputs.tokens.data(),
+                        .inset_count = count_of(inputs.insets),
+                        .bank_update_count = count_of(inputs.bank_updates),
+                        .insets = inputs.insets.data(),
+                        .bank_updates = inputs.bank_updates.data()};
   call("forward", api_.forward, model_.get(), &step);
+  inputs.spoil();
   admissions_.clear();
   page_updates_.clear();
   copies_.clear();
+  new_banks_.clear();
 }
 
 void Runner::sample() {
   const Flight& flight = flights_.back();
   std::vector<const uint32_t*> masks;
   for (size_t row = 0; row < flight.queries.size(); ++row) {
-    const std::vector<uint32_t>& mask = flight.outputs[row].sequence->settings.mask;
+    const std::vector<uint32_t>& mask =
+        flight.outputs[row].sequence->settings.mask_at(flight.outputs[row].position + 1);
     if (mask.empty() || flight.queries[row].token != OCTAVO_NONE) continue;
     masks.resize(flight.queries.size());
     masks[row] = mask.data();
@@ -266,12 +350,18 @@ void Runner::retire() {
   if (answers.count != count_of(flight.queries)) {
     throw Error("step {} has {} answers to {} queries", steps_, answers.count, flight.queries.size());
   }
+  bool counts = true;
   for (int row = 0; row < answers.count; ++row) {
-    const auto [sequence, position] = flight.outputs[row];
-    Answer& kept = sequence->answers[position] = {.query = flight.queries[row], .answer = answers.rows[row]};
-    if (kept.answer.token < 0 || kept.answer.token >= program_.values[program_.logits].width) {
-      throw Error("row {} of step {} answered {}, which is no token", row, steps_, kept.answer.token);
+    const auto [sequence, position, guess] = flight.outputs[row];
+    if (const int32_t token = answers.rows[row].token; token < 0 || token >= program_.values[program_.logits].width) {
+      throw Error("row {} of step {} answered {}, which is no token", row, steps_, token);
     }
+    counts = guess == OCTAVO_NONE || (counts && guess == answers.rows[row - 1].token);
+    if (!counts) {
+      rewind(*sequence, sequence->length - 1);
+      continue;
+    }
+    Answer& kept = sequence->answers[position] = {.query = flight.queries[row], .answer = answers.rows[row]};
     for (int i = 0; i < kept.query.top_logprobs; ++i)
       kept.top.push_back(answers.top[row * program_.limits.top_logprobs + i]);
     if (kept.query.token == OCTAVO_NONE) sequence->tokens.push_back(kept.answer.token);
@@ -293,6 +383,7 @@ void Runner::record(const Flight& flight, size_t span_count) {
     std::vector<float> numbers(rows.size() * width);
     call("read_value", api_.read_value, model_.get(), value, count_of(rows), numbers.data());
     for (size_t row = 0; row < rows.size(); ++row) {
+      if (rows[row].position >= rows[row].sequence->length) continue;
       rows[row].sequence->rows[value][rows[row].position] = {
           .numbers = {numbers.data() + row * width, numbers.data() + (row + 1) * width},
           .where = format("row {} of {} in step {} ({} tokens in {} spans)", row, rows.size(), steps_,

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "conformance/harness/attachments.h"
 #include "conformance/harness/device.h"
 #include "conformance/harness/program.h"
 
@@ -15,9 +16,15 @@ struct Settings {
   OctavoSampling sampling{.temperature = 0, .top_p = 1, .repetition_penalty = 1};
   std::vector<OctavoBias> biases;
   Tokens suppressed;
-  std::vector<uint32_t> mask;  // For every draw, unless empty.
-  int drawn = 0;               // How many of the admitted tokens were drawn before.
+  std::vector<uint32_t> mask;                  // For every draw, unless empty.
+  int drawn = 0;                               // How many of the admitted tokens were drawn before.
+  std::map<int, std::vector<uint32_t>> masks;  // In place of `mask`, by the position of the token to draw.
+  Insets insets;
+  int bank = OCTAVO_NONE;
 
+  const std::vector<uint32_t>& mask_at(int position) const {
+    return masks.contains(position) ? masks.at(position) : mask;
+  }
   bool penalised() const {
     return sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
   }
@@ -41,6 +48,8 @@ struct Sequence {
   int prompt_count = 0;
   int slot = 0;
   int length = 0;
+  int rewind = 0;                            // By how much the device's length is greater.
+  const Adapter* adapter = nullptr;          // What its bank held when it was admitted.
   std::map<std::pair<int, int>, int> pages;  // By table and index; host pages once it is saved.
   std::vector<int> own_pages;
   std::map<int, std::vector<int>> snapshots;       // By length.
@@ -58,6 +67,8 @@ struct Piece {
   int top_logprobs = 3;
   int snapshot_after = 0;
   bool is_sparse = false;
+  Tokens guesses;  // They follow the `count` tokens. Those that fail are rewound, and their rows forgotten.
+  bool ends_with_last_drawn = false;  // The last of the `count` is sent as OCTAVO_NONE even if it is known.
 };
 
 // Throws Error if the device cannot run the program.
@@ -93,6 +104,14 @@ class Runner {
   // Hands the pages behind its windows to a sequence of NaNs.
   void slide(Sequence& sequence);
 
+  // With the next step. The adapter must outlive the sequences that use it.
+  void fill_bank(int bank, const Adapter& adapter);
+
+  // Its next span begins at `length`.
+  static void rewind(Sequence& sequence, int length);
+  // Likewise, and with the state of its snapshot there: by cloning that, or else by taking over its pages.
+  void roll_back(Sequence& sequence, int length, bool clones);
+
   // Copies go with the next step, and must be asked for in the order of their kinds.
   // Moves all its pages to the host, and releases it.
   void save(Sequence& sequence, OctavoCopyKind kind);
@@ -113,11 +132,14 @@ class Runner {
   struct Row {
     Sequence* sequence;
     int position;
+    int32_t guess = OCTAVO_NONE;  // Its token, if that is one.
   };
   struct Flight {
     std::vector<Row> tokens, outputs;
     std::vector<OctavoQuery> queries;
   };
+
+  struct Inputs;
 
   int state_table() const { return static_cast<int>(program_.groups.size()); }
   bool is_behind_window(std::pair<int, int> place, int length) const;
@@ -125,6 +147,8 @@ class Runner {
   int add_page(Sequence& sequence, std::pair<int, int> place);
   void reserve(Sequence& sequence, int from, int to);
   void reserve_snapshot(Sequence& sequence, int length);
+  void add_span(const Piece& piece, Inputs& inputs);
+  void add_rows(const Piece& piece, Tokens& tokens);
   void record(const Flight& flight, size_t span_count);
 
   uint64_t kept_keys_ = 0, causal_keys_ = 0;
@@ -138,6 +162,7 @@ class Runner {
   std::vector<OctavoAdmission> admissions_;
   std::vector<OctavoPageUpdate> page_updates_;
   std::vector<OctavoCopy> copies_;
+  std::map<int, const Adapter*> banks_, new_banks_;
   std::deque<Flight> flights_;
   int steps_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "conformance/harness/workloads.h"
 
+#include <numeric>
+
 #include "conformance/harness/checks.h"
 
 namespace octavo::conformance {
@@ -8,13 +10,18 @@ namespace {
 // The most that a sequence of run_row_counts grows after its first span.
 constexpr int kGrowth = 24;
 
+Settings bank_by_turns(const OctavoLimits& limits, size_t turn) {
+  return {.bank = static_cast<int>(turn % (limits.banks + 1)) - 1};
+}
+
 }  // namespace
 
 void add_decoder(Program& program, const DecoderShape& shape) {
   const bool bias = shape.gpt;
   const OctavoNormKind kind = shape.gpt ? OCTAVO_NORM_LAYER : OCTAVO_NORM_RMS;
-  const int group = program.add_cache_group(shape.layers, shape.kv_heads, shape.head_dim);
+  const int group = program.add_cache_group(shape.layers, shape.kv_heads, shape.head_dim, shape.window);
   int residual = program.embed(shape.width);
+  if (shape.takes_images) residual = program.input(residual);
   if (shape.gpt) residual = program.add_positions(residual, 2);
   int x = program.norm(residual, OCTAVO_NONE, kind, bias).out;
   const auto add_norm = [&](int update) {
@@ -22,15 +29,36 @@ void add_decoder(Program& program, const DecoderShape& shape) {
     residual = normed.sum;
     return normed.out;
   };
+  const auto linear = [&](const std::vector<int>& widths) {
+    const int base = program.linear(x, std::reduce(widths.begin(), widths.end()), bias, shape.format);
+    return shape.adapted ? program.adapt(x, base, widths) : base;
+  };
   for (int layer = 0; layer < shape.layers; ++layer) {
-    x = program.linear(x, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias, shape.format);
+    x = linear({shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim, shape.kv_heads * shape.head_dim});
     x = program.attention(program.rope_store(x, {group, layer}, shape.rotation), {group, layer});
-    x = add_norm(program.linear(x, shape.width, bias, shape.format));
-    x = program.linear(x, shape.hidden * (shape.gpt ? 1 : 2), bias, shape.format);
+    x = add_norm(linear({shape.width}));
+    x = linear(std::vector(shape.gpt ? 1 : 2, shape.hidden));
     x = program.activation(x, shape.gpt ? OCTAVO_GELU_TANH : OCTAVO_SILU, !shape.gpt);
-    x = add_norm(program.linear(x, shape.width, bias, shape.format));
+    x = add_norm(linear({shape.width}));
   }
   program.set_logits(program.linear(program.select(x), kVocabulary));
+}
+
+Program decoder(Program program, const DecoderShape& shape) {
+  add_decoder(program, shape);
+  program.finish();
+  return program;
+}
+
+Settings seeded(uint64_t key) {
+  return {.sampling = {.temperature = 1,
+                       .top_k = 200,
+                       .top_p = 0.9F,
+                       .repetition_penalty = 1.3F,
+                       .frequency_penalty = 0.5F,
+                       .suppress_until = INT32_MAX,
+                       .noise_key = key},
+          .suppressed = {kPoison}};
 }
 
 void enlarge(Program& program) {
@@ -52,13 +80,15 @@ void run_row_counts(Runner& runner) {
   std::vector<Sequence*> sequences;
   for (const int count : kRowCounts) {
     if (count > limits.tokens) break;
-    sequences.push_back(&runner.admit(random_tokens(count + kGrowth, count)));
+    sequences.push_back(
+        &runner.admit(random_tokens(count + kGrowth, count), bank_by_turns(limits, sequences.size() + 1)));
     runner.run_in_chunks(*sequences.back(), count, count);
   }
   std::ranges::reverse(sequences);  // The longest take part in the most steps.
   const size_t prefilled = sequences.size();
   while (std::ssize(sequences) < limits.slots)
-    sequences.push_back(&runner.admit(random_tokens(kGrowth, 5000 + sequences.size())));
+    sequences.push_back(
+        &runner.admit(random_tokens(kGrowth, 5000 + sequences.size()), bank_by_turns(limits, sequences.size())));
 
   for (const int count : kRowCounts) {
     if (count > limits.slots) break;
@@ -104,14 +134,15 @@ void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_
 std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours) {
   const Program& program = runner.program();
   const Tokens tokens = random_tokens(length + 1, 1);
+  const Settings settings{.bank = program.limits.banks - 1};
   runner.poison();
-  Sequence& whole = runner.admit(tokens);
+  Sequence& whole = runner.admit(tokens, settings);
   runner.run_in_chunks(whole, program.limits.tokens, length);
   runner.release(whole);
 
   std::string faults;
   for (const int chunk : chunks) {
-    Sequence& cut = runner.admit(tokens);
+    Sequence& cut = runner.admit(tokens, settings);
     runner.run_in_chunks(cut, chunk, std::min(length, chunk * 70));
     runner.release(cut);
     faults += differences(program, whole, cut);
@@ -119,7 +150,8 @@ std::string rule_faults(Runner& runner, int length, std::initializer_list<int> c
   // Every other neighbour has the same tokens, and so is checked too.
   std::vector<Sequence*> crowd;
   for (int i = 0; i <= neighbours; ++i)
-    crowd.push_back(&runner.admit(random_tokens(i == 0 ? length + 1 : 20, 1 + i % 2 * i)));
+    crowd.push_back(&runner.admit(random_tokens(i == 0 ? length + 1 : 20, 1 + i % 2 * i),
+                                  i % 2 == 0 ? settings : bank_by_turns(program.limits, i / 2)));
   run_randomly(runner, crowd, 40, length);
   for (size_t i = 0; i < crowd.size() && faults.empty(); i += 2) faults += differences(program, whole, *crowd[i]);
   return faults;

@@ -17,10 +17,19 @@ struct DecoderShape {
   Rotation rotation{.pairs = 32};
   bool gpt = false;       // Layer norms, biases, learned positions and no gate.
   OctavoFormat format{};  // Of every linear but the head.
+  int window = 0;
+  bool takes_images = false;
+  bool adapted = false;  // Every linear, the head excepted.
 };
 
 // A whole transformer, from the embedding to the logits.
 void add_decoder(Program& program, const DecoderShape& shape);
+
+// Likewise, and finished.
+Program decoder(Program program, const DecoderShape& shape = {});
+
+// Draws with noise, top-k, top-p and penalties, and never kPoison.
+Settings seeded(uint64_t key);
 
 // Raises the limits to kLargeLimits.
 void enlarge(Program& program);
@@ -29,13 +38,14 @@ void enlarge(Program& program);
 int row_count_capacity(const Program& program);
 
 // On poisoned memory, for each of kRowCounts that the limits allow: a step of one span and a step
-// of one-token spans; then steps of both kinds of span together.
+// of one-token spans; then steps of both kinds of span together. Sequences take the banks, and none, by turns.
 void run_row_counts(Runner& runner);
 
 // Steps of random spans, with random outputs and bounds, until the sequences have no tokens left.
 void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_span, uint64_t seed);
 
 // Runs the tokens whole and alone, then in other chunks, then among others; and returns what differs.
+// They use the last bank if there are any, and the others use all.
 std::string rule_faults(Runner& runner, int length, std::initializer_list<int> chunks, int neighbours);
 
 // Checks a prompt against the reference at a stride, before anything else has run.
