@@ -98,8 +98,13 @@ class Adapters::Tile {
     alignas(64) float products[kMostTileRows][kPanelWidth];
     for (int first = strips.begin; first < strips.end; first += kPanelStrips) {
       const int count = std::min(kPanelStrips, strips.end - first);
-      multiply({.depth = depth, .left = inputs, .left_stride = stride, .out = products[0], .out_stride = kPanelWidth},
-               factors_->down + first * factors_->down_strip_bytes, factors_->down_strip_bytes, count);
+      multiply({.depth = depth,
+                .left = inputs,
+                .left_stride = stride,
+                .strip_count = count,
+                .out = products[0],
+                .out_stride = kPanelWidth},
+               factors_->down + first * factors_->down_strip_bytes, factors_->down_strip_bytes);
       for (size_t row = 0; row < rows_.size(); ++row) {
         // Rounding writes past its end, where another thread's strips may go.
         if (paired_) kernels_.pairs.round(products[row], count * kStripWidth, products[row]);
@@ -120,13 +125,17 @@ class Adapters::Tile {
     const Factors::Part& part = factors_->parts[chunk.part];
     alignas(64) float products[kMostTileRows][kChunkWidth];
     for (int done = 0; done < width; done += kPanelWidth) {
+      const std::byte* const panel = part.up + (chunk.columns.begin + done) / kPanelWidth * part.up_panel_bytes;
       multiply({.depth = paired_ ? round_up(part.rank, kStripWidth) : part.rank,
                 .left = middles_ + middle_column(part.first_strip),
                 .left_stride = middle_stride_,
+                .strip_count = kPanelStrips,
+                .is_panel = true,
                 .out = products[0] + done,
-                .out_stride = kChunkWidth},
-               part.up + (chunk.columns.begin + done) / kStripWidth * part.up_strip_bytes, part.up_strip_bytes,
-               std::min(kPanelStrips, ceil_div(width - done, kStripWidth)));
+                .out_stride = kChunkWidth,
+                .upcoming = panel + kLookAhead,
+                .upcoming_step = (paired_ ? 4 : 2) * element_bytes(dtype_) * kPanelWidth},
+               panel, kCacheLine);
     }
     for (size_t row = 0; row < rows_.size(); ++row) {
       kernels_.blend(products[row], part.scale, values_.base + at(row), 1, width, values_.out + at(row));
@@ -141,14 +150,14 @@ class Adapters::Tile {
     std::copy_n(in, count, out);
   }
 
-  // Completes a product whose depth is in single steps, with up to a panel of neighbouring strips.
-  void multiply(Product product, const std::byte* first_strip, size_t strip_bytes, int strip_count) const {
+  // Completes a product whose depth is in single steps, with strips that begin at even distances.
+  void multiply(Product product, const std::byte* first_strip, size_t strip_stride) const {
     const std::byte* strips[kPanelStrips];
-    for (int s = 0; s < kPanelStrips; ++s) strips[s] = first_strip + std::min(s, strip_count - 1) * strip_bytes;
+    for (int s = 0; s < kPanelStrips; ++s)
+      strips[s] = first_strip + std::min(s, product.strip_count - 1) * strip_stride;
     if (paired_) product.depth /= 2;
     product.rows = static_cast<int>(rows_.size());
     product.strips = strips;
-    product.strip_count = strip_count;
     product.run_depth = product.depth;
     (paired_ ? kernels_.pairs.multiply : kernels_.multiply[dtype_])(product);
   }

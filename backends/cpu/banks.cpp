@@ -16,8 +16,8 @@ namespace {
 size_t down_strip_bytes(OctavoDType dtype, int in_width) {
   return element_bytes(dtype) * kStripWidth * round_up(in_width, kRunSteps);
 }
-size_t up_strip_bytes(OctavoDType dtype, int rank) {
-  return element_bytes(dtype) * kStripWidth * round_up(rank, kStripWidth);
+size_t up_panel_bytes(OctavoDType dtype, int rank) {
+  return element_bytes(dtype) * kPanelWidth * round_up(rank, kStripWidth);
 }
 
 size_t down_room(const OctavoProgram& program, const OctavoAdapt& op) {
@@ -25,18 +25,20 @@ size_t down_room(const OctavoProgram& program, const OctavoAdapt& op) {
          ceil_div(program.limits.adapter_rank, kStripWidth);
 }
 size_t up_room(const OctavoProgram& program, int width) {
-  return up_strip_bytes(program.dtype, program.limits.adapter_rank) * ceil_div(width, kStripWidth);
+  return up_panel_bytes(program.dtype, program.limits.adapter_rank) * ceil_div(width, kPanelWidth);
 }
 
-// The matrix's rows become the columns of strips, which lie one after another.
-void pack_strips(OctavoDType dtype, const std::byte* matrix, int rows, size_t columns, std::byte* strips,
-                 size_t strip_bytes) {
-  std::fill_n(strips, ceil_div(rows, kStripWidth) * strip_bytes, std::byte{});
+// The matrix's rows become the columns of strips or of panels, which lie one after another.
+template <bool kIsPanel>
+void pack(OctavoDType dtype, const std::byte* matrix, int rows, size_t columns, std::byte* out, size_t bytes_each) {
+  constexpr int kWidth = kIsPanel ? kPanelWidth : kStripWidth;
+  std::fill_n(out, ceil_div(rows, kWidth) * bytes_each, std::byte{});
   with_type(dtype, [&]<typename T>(T) {
+    constexpr auto kIndex = kIsPanel ? panel_index<T> : strip_index<T>;
     for (int row = 0; row < rows; ++row) {
       const T* const from = reinterpret_cast<const T*>(matrix) + row * columns;
-      T* const strip = reinterpret_cast<T*>(strips + row / kStripWidth * strip_bytes);
-      for (size_t step = 0; step < columns; ++step) strip[strip_index<T>(step, row % kStripWidth)] = from[step];
+      T* const to = reinterpret_cast<T*>(out + row / kWidth * bytes_each);
+      for (size_t step = 0; step < columns; ++step) to[kIndex(step, row % kWidth)] = from[step];
     }
   });
 }
@@ -111,7 +113,7 @@ void Banks::apply(const Update& update, ThreadPool& pool) {
   for (const Update::Site& site : update.sites) {
     Factors& factors = ops_[site.op].banks[update.bank];
     Factors::Part& part = factors.parts[site.part];
-    part = {site.rank, site.scale, factors.down_strips, part.up, up_strip_bytes(dtype_, site.rank)};
+    part = {site.rank, site.scale, factors.down_strips, part.up, up_panel_bytes(dtype_, site.rank)};
     factors.down_strips += ceil_div(site.rank, kStripWidth);
   }
   pool.for_each(static_cast<int>(update.sites.size()), [&](int index, int /*thread*/) {
@@ -119,9 +121,9 @@ void Banks::apply(const Update& update, ThreadPool& pool) {
     const Op& op = ops_[site.op];
     const Factors& factors = op.banks[update.bank];
     const Factors::Part& part = factors.parts[site.part];
-    pack_strips(dtype_, site.down.data(), site.rank, op.in_width,
+    pack<false>(dtype_, site.down.data(), site.rank, op.in_width,
                 factors.down + part.first_strip * factors.down_strip_bytes, factors.down_strip_bytes);
-    pack_strips(dtype_, site.up.data(), op.shape.widths[site.part], site.rank, part.up, part.up_strip_bytes);
+    pack<true>(dtype_, site.up.data(), op.shape.widths[site.part], site.rank, part.up, part.up_panel_bytes);
   });
 }
 

@@ -10,17 +10,18 @@
 
 namespace octavo::cpu {
 
-// What a bank holds for one OctavoAdapt, as strips in the program's dtype. Zeros fill them out.
+// What a bank holds for one OctavoAdapt, in the program's dtype. Zeros fill them out.
 //
 // The parts' `down` matrices are stacked, each from the start of a strip, so that one product takes them all. Its
-// result is a row's `middle`, of which each part's `up` then takes its own columns.
+// result is a row's `middle`, of which each part's `up` then takes its own columns. Those are in panels, as weights
+// are.
 struct Factors {
   struct Part {
     int rank = 0;  // 0 if the adapter leaves the part alone.
     float scale = 0;
     int first_strip = 0;  // In `down`.
     std::byte* up = nullptr;
-    size_t up_strip_bytes = 0;
+    size_t up_panel_bytes = 0;
   };
 
   std::byte* down = nullptr;

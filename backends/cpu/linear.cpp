@@ -167,18 +167,27 @@ void multiply_piece(const Kernels& kernels, const Linear& linear, const Piece& p
   (format.input == OCTAVO_PLAIN ? multiply_widened : multiply_rounded)(kernels, linear, piece);
 }
 
-// For a single tile of rows, which mostly waits for memory. If it needs several passes over a plain panel, it takes a
-// little at a time and fetches the next meanwhile: more if it has many sums to put aside each time.
+// Whether so few rows mostly wait for memory: one tile, or two that each take a plain panel in one pass.
+bool streams(const PackedMatrix& weight, const Blocking& blocking, int rows) {
+  return rows <= blocking.tile_rows || (weight.format.packing == OCTAVO_PLAIN && rows <= 2 * blocking.one_pass_rows);
+}
+
+// If the rows need several passes over a plain panel, they take a little at a time and fetch more meanwhile. Two tiles
+// take so little that the second finds it in the L1 cache; one takes more if it has many sums to put aside each time.
 void stream_panel(const Kernels& kernels, const Linear& linear, const Blocking& blocking, Range rows, int panel) {
   const PackedMatrix& weight = linear.weight;
   const int depth = weight.columns;
+  // With more arithmetic between its fetches, a product must fetch earlier to keep the memory busy.
+  const std::byte* const ahead = weight.panel(panel) + (rows.size() == 1 ? 1 : 2) * kLookAhead;
   if (weight.format.packing != OCTAVO_PLAIN || rows.size() <= blocking.one_pass_rows) {
-    return multiply_piece(kernels, linear, {rows, panel, {0, depth}, weight.panel(panel) + kLookAhead});
+    return multiply_piece(kernels, linear, {rows, panel, {0, depth}, ahead});
   }
-  const int piece_depth = rows.size() <= kTileRows ? 128 : 512;
+  const bool has_two_tiles = rows.size() > blocking.tile_rows;
+  const int piece_depth = has_two_tiles ? 64 : rows.size() <= kTileRows ? 128 : 512;
+  const std::byte* const upcoming = has_two_tiles ? ahead : weight.panel(panel);
   for (int step = 0; step < depth; step += piece_depth) {
     const int end = std::min(step + piece_depth, depth);
-    multiply_plain(kernels, linear, {rows, panel, {step, end}, weight.panel(panel) + end * weight.step_bytes()});
+    multiply_plain(kernels, linear, {rows, panel, {step, end}, upcoming + end * weight.step_bytes()});
   }
 }
 
@@ -219,7 +228,8 @@ void round_input(Device& device, const Linear& linear) {
 
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
   const Blocking blocking = blocking_for(kernels, linear.weight);
-  if (rows.size() > blocking.tile_rows) return multiply_in_blocks(kernels, linear, blocking, rows, panels);
+  if (!streams(linear.weight, blocking, rows.size()))
+    return multiply_in_blocks(kernels, linear, blocking, rows, panels);
   for (int panel = panels.begin; panel < panels.end; ++panel) stream_panel(kernels, linear, blocking, rows, panel);
 }
 
