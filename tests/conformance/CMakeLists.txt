@@ -20,7 +20,8 @@ add_test(NAME conformance_cpu COMMAND conformance_test
 # These ops' only loops that depend on the dtype are the products', so BF16 is enough the second time.
 string(JOIN : each_kernel Backend/*/cpu_* *.ExtremeNumbers/cpu_* *.RaggedShapes/cpu_bf16 *.KeepTheRule/cpu_bf16
   *.SharedManyAndLimited/cpu_bf16)
-add_test(NAME conformance_cpu_avx2 COMMAND conformance_test
-  --gtest_filter=${each_kernel}-*Window*_f*:*Wide*_f*:*Sinks*_f*:*Experts*_f*:*Hybrid*_f*:*Fp8Cache*_f*:*Sparse*_f*)
+string(JOIN : only_in_bf16 *Window*_f* *Wide*_f* *Sinks*_f* *Experts*_f* *Hybrid*_f* *Fp8Cache*_f* *Sparse*_f*
+  *Inset*_f* *Encoder*_f* *Guesses*_f*)
+add_test(NAME conformance_cpu_avx2 COMMAND conformance_test --gtest_filter=${each_kernel}-${only_in_bf16})
 set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_CPU_ISA=unset:)
 set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)
