@@ -140,4 +140,20 @@ bool KvCache::reserve_snapshot(const Digest& hash, int slot, std::vector<OctavoP
   return true;
 }
 
+void KvCache::reserve_backup(Lease& lease, int slot, std::vector<OctavoPageUpdate>& updates) {
+  for (int piece = 0; piece < spec_.state_pages; ++piece) {
+    const PageId page = lease.backup.emplace_back(store_.allocate());
+    updates.push_back({.slot = slot, .group = group_count(), .index = spec_.state_pages + piece, .page = page});
+  }
+}
+
+void KvCache::settle_backup(Lease& lease, bool restores) {
+  if (restores) {
+    std::swap(lease.state, lease.backup);
+    lease.is_state_announced = false;
+  }
+  for (const PageId page : lease.backup) store_.release(page);
+  lease.backup.clear();
+}
+
 }  // namespace octavo

@@ -16,8 +16,9 @@ struct Lease {
   };
   std::vector<Table> tables;  // One for each group.
   std::vector<PageId> state;
-  int announced = 0;  // Entries that the device has been told of.
-  int published = 0;  // Entries that others can find.
+  std::vector<PageId> backup;  // Of the state, while guesses are in flight.
+  int announced = 0;           // Entries that the device has been told of.
+  int published = 0;           // Entries that others can find.
   bool is_state_announced = false;
 };
 
@@ -64,6 +65,11 @@ class KvCache {
   // there is one already or the cache is full. Later steps can find it.
   bool reserve_snapshot(const Digest& hash, int slot, std::vector<OctavoPageUpdate>& updates);
   bool is_snapshot_coming(const Digest& hash) const { return store_.is_coming({hash, group_count()}); }
+
+  // Gives the slot pages for a snapshot that only it will use. They must be free.
+  void reserve_backup(Lease& lease, int slot, std::vector<OctavoPageUpdate>& updates);
+  // Once that is written: gives back those pages, or else the state's, whose place they take.
+  void settle_backup(Lease& lease, bool restores);
 
   // The copies that the step must make.
   std::vector<OctavoCopy> finish_step() { return store_.finish_step(); }

@@ -41,14 +41,21 @@ TensorMap read_tensors(const fs::path& path, Bytes file) {
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) {
-  for (const std::string& name : weight_files_in(folder)) {
-    const fs::path path = folder / name;
-    files_.push_back(std::make_unique<MappedFile>(path));
-    TensorMap shard = read_tensors(path, files_.back()->bytes());
-    tensors_.merge(shard);  // Leaves behind what is there already.
-    if (!shard.empty()) {
-      throw LoadError("{}: tensor {} is also in another shard", path.string(), printable(shard.begin()->first));
-    }
+  for (const std::string& name : weight_files_in(folder)) add_file(folder / name);
+}
+
+Checkpoint Checkpoint::of_file(const fs::path& path) {
+  Checkpoint checkpoint;
+  checkpoint.add_file(path);
+  return checkpoint;
+}
+
+void Checkpoint::add_file(const fs::path& path) {
+  files_.push_back(std::make_unique<MappedFile>(path));
+  TensorMap shard = read_tensors(path, files_.back()->bytes());
+  tensors_.merge(shard);  // Leaves behind what is there already.
+  if (!shard.empty()) {
+    throw LoadError("{}: tensor {} is also in another shard", path.string(), printable(shard.begin()->first));
   }
 }
 

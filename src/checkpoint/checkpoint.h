@@ -15,10 +15,14 @@ class Checkpoint {
  public:
   // Throws LoadError.
   explicit Checkpoint(const std::filesystem::path& folder);
+  static Checkpoint of_file(const std::filesystem::path& path);
 
   const TensorMap& tensors() const { return tensors_; }
 
  private:
+  Checkpoint() = default;
+  void add_file(const std::filesystem::path& path);
+
   std::vector<std::unique_ptr<MappedFile>> files_;
   TensorMap tensors_;
 };

@@ -18,7 +18,7 @@ bool matches(const pcre2_code* regex, const std::string& name) {
   const int status =
       pcre2_match(regex, reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0, data.get(), nullptr);
   if (status < 0 && status != PCRE2_ERROR_NOMATCH) {
-    throw LoadError("a pattern in config.json's quantization_config takes too long to match {}", name);
+    throw LoadError("a config's pattern of modules takes too long to match {}", name);
   }
   return status >= 0;
 }

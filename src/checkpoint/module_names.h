@@ -11,7 +11,7 @@ struct pcre2_real_code_8;
 
 namespace octavo {
 
-// A set of modules, as a quantization's config names them.
+// A set of modules, as the config of a quantization or an adapter names them.
 class ModuleNames {
  public:
   // Any module that has these as consecutive parts of its dotted name.

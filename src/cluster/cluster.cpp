@@ -11,8 +11,8 @@
 namespace octavo {
 namespace {
 
-// The first three get a reply. So does each step, from the answering rank, once that has retired it.
-enum class Order : uint8_t { kLoad, kCountFreeBytes, kAllocateCache, kForward, kSample, kRetire };
+// The first four get a reply. So does each step, from the answering rank, once that has retired it.
+enum class Order : uint8_t { kLoad, kCountFreeBytes, kAllocateCache, kDraft, kForward, kSample, kRetire };
 
 // For each row, or for none; empty for a row without one.
 using Masks = std::vector<std::vector<uint32_t>>;
@@ -39,6 +39,7 @@ class Follower {
       case Order::kLoad: worker_.load(); return link_.send({});
       case Order::kCountFreeBytes: return link_.send(wire::encode(worker_.free_bytes().front()));
       case Order::kAllocateCache: worker_.allocate_cache(reader.take<CacheSpec>()); return link_.send({});
+      case Order::kDraft: return link_.send(wire::encode(worker_.run_draft(reader.take<std::vector<Step>>())));
       case Order::kForward: return forward(reader.take<Step>());
       case Order::kSample: return sample(reader.take<Masks>());
       case Order::kRetire: return retire_until(reader.take<uint64_t>());
@@ -119,6 +120,12 @@ StepResult Cluster::wait(const Step& /*step*/) {
   wire::Reader reader(reply);
   sparse_tally_ = reader.take<SparseTally>();
   return reader.take<StepResult>();
+}
+
+std::vector<StepResult> Cluster::run_draft(const std::vector<Step>& steps) {
+  const int rank = layout_.answering_rank();
+  tell(rank, rank + 1, wire::encode(Order::kDraft, steps));
+  return wire::decode<std::vector<StepResult>>(ranks_->receive(rank));
 }
 
 void Cluster::tell(int first_rank, int end_rank, std::string message) {

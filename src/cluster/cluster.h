@@ -28,6 +28,7 @@ class Cluster final : public Runner {
   void sample(const Step& step, std::span<const uint32_t* const> masks) override;
   StepResult wait(const Step& step) override;
   SparseTally sparse_tally() const override { return sparse_tally_; }
+  std::vector<StepResult> run_draft(const std::vector<Step>& steps) override;
 
  private:
   void tell(int first_rank, int end_rank, std::string message);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,15 +19,51 @@ namespace octavo::wire {
 // the type, for argument-dependent lookup to find.
 template <typename Archive>
 void fields(Archive& archive, Admission& admission) {
-  auto& [slot, length, sampling, prompt_count, history] = admission;
+  auto& [slot, length, sampling, prompt_count, history, bank] = admission;
   auto& [settings, biases, suppressed] = sampling;
-  archive(slot, length, settings, biases, suppressed, prompt_count, history);
+  archive(slot, length, settings, biases, suppressed, prompt_count, history, bank);
+}
+
+template <typename Archive>
+void fields(Archive& archive, Adapter::Factors& factors) {
+  auto& [module, rank, scale, down, up] = factors;
+  archive(module, rank, scale, down, up);
+}
+
+template <typename Archive>
+void fields(Archive& archive, Adapter& adapter) {
+  auto& [name, digest, factors] = adapter;
+  archive(name, digest, factors);
+}
+
+template <typename Archive>
+void fields(Archive& archive, BankUpdate& update) {
+  auto& [bank, adapter] = update;
+  archive(bank, adapter);
+}
+
+template <typename Archive>
+void fields(Archive& archive, Tile& tile) {
+  auto& [digest, scale, offset, pixels] = tile;
+  archive(digest, scale, offset, pixels);
+}
+
+template <typename Archive>
+void fields(Archive& archive, Encoding& encoding) {
+  auto& [place, tile] = encoding;
+  archive(place, tile);
+}
+
+template <typename Archive>
+void fields(Archive& archive, Inset& inset) {
+  auto& [first_row, is_mutual, features] = inset;
+  archive(first_row, is_mutual, features);
 }
 
 template <typename Archive>
 void fields(Archive& archive, Step& step) {
-  auto& [admissions, page_updates, copies, spans, tokens, queries] = step;
-  archive(admissions, page_updates, copies, spans, tokens, queries);
+  auto& [admissions, page_updates, copies, spans, tokens, queries, bank_updates, encodings, insets] = step;
+  archive(admissions, page_updates, copies, spans, tokens, queries, bank_updates, encodings, insets);
 }
 
 template <typename Archive>
@@ -42,9 +79,23 @@ void fields(Archive& archive, CacheSpec& cache) {
 }
 
 template <typename Archive>
+void fields(Archive& archive, Adaptable& linear) {
+  auto& [spellings, inputs, outputs] = linear;
+  archive(spellings, inputs, outputs);
+}
+
+template <typename Archive>
+void fields(Archive& archive, DraftSpec& draft) {
+  auto& [limits, groups, vocab_size] = draft;
+  archive(limits, groups, vocab_size);
+}
+
+template <typename Archive>
 void fields(Archive& archive, Survey& survey) {
-  auto& [device, limits, footprint, dtype, vocab_size, attention_parity, cache_groups, backend, passed_over] = survey;
-  archive(device, limits, footprint, dtype, vocab_size, attention_parity, cache_groups, backend, passed_over);
+  auto& [device, limits, footprint, dtype, vocab_size, attention_parity, cache_groups, backend, passed_over, tiles,
+         why_no_encoder, adaptable, draft] = survey;
+  archive(device, limits, footprint, dtype, vocab_size, attention_parity, cache_groups, backend, passed_over, tiles,
+          why_no_encoder, adaptable, draft);
 }
 
 template <typename T>
@@ -80,6 +131,13 @@ class Archive {
     } else {
       fields(self, item);
     }
+  }
+
+  // It is never null when it is written, and always when it is read.
+  template <typename T>
+  void visit(std::shared_ptr<const T>& item) {
+    if (!item) item = std::make_shared<T>();
+    visit(const_cast<T&>(*item));
   }
 };
 

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <ranges>
 #include <string>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/join.h"
+#include "base/json.h"
 #include "engine/sparse_prefill.h"
+#include "engine/speculation_options.h"
 #include "models/families.h"
 #include "step/cache_spec.h"
 
@@ -105,11 +108,42 @@ void check_options(const EngineOptions& options) {
   check_range("max_logprobs", options.max_logprobs, 0, 1 << 10);
   check_size("kv_offloading_size", options.kv_offloading_size);
   check_size("swap_space", options.swap_space);
+  check_range("max_loras", options.max_loras, 1, 1 << 10);
+  check_range("max_lora_rank", options.max_lora_rank, 1, 512);
   check_sparse_options(options);
+  read_image_limit(options);
+  read_speculation(options);
   if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
     throw InvalidArgument("gpu_memory_utilization", "--gpu-memory-utilization must be above 0 and at most 1, not {}",
                           options.gpu_memory_utilization);
   }
+}
+
+// vLLM has taken image=4,video=1, then {"image": 4}, and then also {"image": {"count": 4}}.
+int read_image_limit(const EngineOptions& options) try {
+  constexpr int kUsual = 999;
+  std::string text = options.limit_mm_per_prompt;
+  if (text.find('{') == std::string::npos) {
+    std::vector<std::string> fields;
+    for (const auto part : std::views::split(text, ',')) {
+      const std::string_view field(part.begin(), part.end());
+      const size_t sign = field.find('=');
+      if (sign == std::string_view::npos)
+        throw LoadError(R"(--limit-mm-per-prompt must be like {{"image": 4}} or image=4, not '{}')", text);
+      fields.push_back(format("{:?}: {}", field.substr(0, sign), field.substr(sign + 1)));
+    }
+    text = format("{{{}}}", join(fields, ", "));
+  }
+  const Config limits = Config::parse(text, "--limit-mm-per-prompt");
+  for (const std::string& key : limits.keys()) {
+    if (key != "image" && key != "video" && key != "audio") limits.refuse(key, "the kinds are image, video and audio");
+  }
+  const bool is_nested = limits.has("image") && limits.json()["image"].is_object();
+  const int limit = is_nested ? limits.child("image").value().get("count", kUsual) : limits.get("image", kUsual);
+  if (limit < 0) limits.refuse("image", "it must be 0 or more");
+  return limit;
+} catch (const LoadError& error) {
+  throw InvalidArgument("limit_mm_per_prompt", "{}", error.what());
 }
 
 BuildOptions choose_build(const EngineOptions& options, const Config& config, Quantization stored,
@@ -142,6 +176,8 @@ OctavoLimits choose_limits(const EngineOptions& options, const Program& program,
       .positions = program.max_model_len,
       .page_size = options.block_size.value_or(device.page_size),
       .top_logprobs = std::min(options.max_logprobs, program.vocab_size),
+      .banks = options.enable_lora ? options.max_loras : 0,
+      .adapter_rank = options.enable_lora ? options.max_lora_rank : 0,
   };
 }
 

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
+#include "checkpoint/hub/hub.h"
 #include "engine/filters.h"
 #include "engine/generation_state.h"
 #include "engine/jobs.h"
@@ -12,6 +14,19 @@
 #include "engine/validation.h"
 
 namespace octavo {
+namespace {
+
+// One step may fill every bank, and goes to each rank as one message.
+void check_size_for_mpi(const Adapter& adapter, int banks) {
+  constexpr uint64_t kMostBytes = 3 * kGiB / 2;
+  uint64_t bytes = 0;
+  for (const Adapter::Factors& factors : adapter.factors) bytes += factors.down.size() + factors.up.size();
+  if (bytes * banks <= kMostBytes) return;
+  throw LoadError("the adapter takes {} and --max-loras is {}, but under MPI their product may be {} at most",
+                  format_bytes(bytes), banks, format_bytes(kMostBytes));
+}
+
+}  // namespace
 
 struct Engine::State {
   State(EngineOptions given, LoadedModel model)
@@ -22,17 +37,23 @@ struct Engine::State {
                                                                  read_fixed_spacing(options.structured_outputs_config))
                            : nullptr),
         has_host_pages(model.scheduling.cache.host_pages > 0),
+        adaptable(model.runner->surveys().front().adaptable),
         metrics(info.max_model_len),
-        loop(std::move(model.runner), model.scheduling, metrics) {}
+        loop(std::move(model.runner), model.scheduling, std::move(model.speculator), metrics) {}
 
   void check(const Request& request) const {
     check_request(request, info);
     if (!tokenizer && !request.params.stop.empty()) {
       throw InvalidArgument("stop", "stop strings need a tokenizer, which --skip-tokenizer-init leaves out");
     }
+    if (request.adapter) require_lora();
     if (request.priority != 0 && options.scheduling_policy != "priority") {
       throw InvalidArgument("priority", "priority is {}, which needs --scheduling-policy priority", request.priority);
     }
+  }
+
+  void require_lora() const {
+    if (!options.enable_lora) throw InvalidArgument("lora_request", "adapters need --enable-lora");
   }
 
   CachePolicy cache_policy() const {
@@ -44,6 +65,7 @@ struct Engine::State {
   const std::optional<Tokenizer> tokenizer;
   const std::unique_ptr<grammar::Compiler> compiler;  // Null without a tokenizer.
   const bool has_host_pages;
+  const std::vector<Adaptable> adaptable;
   std::atomic<SequenceId> next_id = 0;
   std::atomic<uint64_t> cache_resets = 0;
   Metrics metrics;
@@ -89,8 +111,15 @@ std::vector<Generation> Engine::submit(std::vector<Request> requests, const std:
   return generations;
 }
 
-std::shared_ptr<const Adapter> Engine::read_adapter(std::string /*name*/, const std::string& /*source*/) const {
-  throw InvalidArgument("lora_request", "adapters need --enable-lora");
+std::shared_ptr<const Adapter> Engine::read_adapter(std::string name, const std::string& source) const {
+  state_->require_lora();
+  const EngineOptions& given = options();
+  const auto folder = locate_adapter({.model = source, .cache = given.download_dir, .token = given.hf_token});
+  auto adapter = std::make_shared<Adapter>(
+      octavo::read_adapter(folder, state_->adaptable, parse_dtype(info().dtype).value(), given.max_lora_rank));
+  adapter->name = std::move(name);
+  if (given.launched_ranks) check_size_for_mpi(*adapter, given.max_loras);
+  return adapter;
 }
 
 void Engine::reset_prefix_cache() { ++state_->cache_resets; }

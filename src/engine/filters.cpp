@@ -18,6 +18,7 @@ class AllowedTokens final : public TokenFilter {
 
   void restrict(TokenMask mask) override { std::ranges::transform(mask, *allowed_, mask.begin(), std::bit_and()); }
   void accept(TokenId /*token*/) override {}
+  void take_back(int /*count*/) override {}
 
  private:
   std::shared_ptr<const std::vector<uint32_t>> allowed_;
@@ -36,6 +37,7 @@ class BadWords final : public TokenFilter {
     }
   }
   void accept(TokenId token) override { output_.push_back(token); }
+  void take_back(int count) override { output_.resize(output_.size() - count); }
 
  private:
   std::shared_ptr<const std::vector<Tokens>> words_;
@@ -58,6 +60,7 @@ class NoEarlyEnd final : public TokenFilter {
     for (const TokenId token : removed) mask[token / 32] |= mask_bit(token);
   }
   void accept(TokenId /*token*/) override { --due_; }
+  void take_back(int count) override { due_ += count; }
 
  private:
   std::shared_ptr<const Tokens> endings_;

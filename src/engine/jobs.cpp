@@ -56,8 +56,19 @@ std::optional<Digest> cache_scope(const Request& request, SequenceId first_id, c
   // The label keeps a salt from spelling out a page, whose hash would then start another chain.
   constexpr std::string_view kLabel = "the scope of a request, not a page";
   const uint64_t generation = policy.shares_prefixes ? policy.resets : first_id;
+  const Digest adapter = request.adapter ? request.adapter->digest : Digest{};
   return sha256({std::as_bytes(std::span(kLabel)), std::as_bytes(std::span(&generation, 1)),
-                 std::as_bytes(std::span(request.cache_salt))});
+                 std::as_bytes(std::span(adapter)), std::as_bytes(std::span(request.cache_salt))});
+}
+
+// A prompt with images is never sparse.
+std::vector<Indivisible> find_indivisible(const Request& request, const ModelInfo& model) {
+  if (request.images.empty()) return model.sparse_chunks.of_prompt(static_cast<int>(request.prompt.size()));
+  std::vector<Indivisible> spans;
+  for (const ImageRun& run : request.images) {
+    if (model.tile.is_mutual) spans.push_back({run.begin, run.end});
+  }
+  return spans;
 }
 
 }  // namespace
@@ -73,12 +84,14 @@ std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, Seque
   const Job common = {
       .priority = request.priority,
       .prompt = request.prompt,
-      .indivisible = model.sparse_chunks.of_prompt(static_cast<int>(request.prompt.size())),
+      .indivisible = find_indivisible(request, model),
       .cache_scope = cache_scope(request, first_id, policy),
       .sampling = make_rules(request, model, has_filters),
       .max_tokens = std::max(1, params.max_tokens.value_or(room)),
       .stop_tokens = sorted_union(params.stop_token_ids, params.ignore_eos ? std::vector<TokenId>{} : model.eos_tokens),
       .logprobs = params.logprobs.value_or(OCTAVO_NONE),
+      .images = request.images,
+      .adapter = request.adapter,
   };
   const uint64_t seed = params.seed ? *params.seed : fresh_seed();
   std::vector<Job> jobs(params.n, common);

@@ -52,6 +52,8 @@ SchedulerOptions choose_scheduling(const EngineOptions& options, const MemoryPla
       .span_tokens = options.long_prefill_token_threshold,
       .attention_parity = std::ranges::min_element(ranks, {}, &Survey::attention_parity)->attention_parity,
       .stages = options.pipeline_parallel_size,
+      .banks = plan.limits.banks,
+      .tiles = ranks.front().tiles,
   };
 }
 
@@ -76,6 +78,27 @@ void report(const MemoryPlan& plan, const std::vector<Survey>& ranks, std::chron
   if (cache.host_pages > 0) {
     log_info("The host keeps {} more, for {} tokens", format_bytes(cache.host_pages * page_bytes), cache.host_tokens());
   }
+}
+
+void describe_images(const EngineOptions& options, const Config& config, const Survey& rank, ModelInfo& info) {
+  info.tile = rank.tiles.tile;
+  info.why_no_images = rank.why_no_encoder;
+  if (info.why_no_images.empty()) {
+    info.max_images = read_image_limit(options);
+    log_info("Images are encoded {} tiles at a time, and the last {} tiles are kept", rank.tiles.tiles_per_step,
+             rank.tiles.places);
+  } else if (config.has("vision_config")) {
+    log_info("Images are refused, because {}", info.why_no_images);
+  }
+}
+
+void add_speculator(SpeculationOptions options, const std::vector<Survey>& ranks, LoadedModel& model) {
+  const auto drafting = std::ranges::find_if(ranks, [](const Survey& rank) { return !rank.draft.groups.empty(); });
+  log_info("Up to {} tokens are guessed at once, by {}", options.tokens,
+           options.model.empty() ? "n-grams" : options.model);
+  model.info.speculative_tokens = options.tokens;
+  model.speculator.emplace(std::move(options), drafting == ranks.end() ? DraftSpec() : drafting->draft,
+                           model.scheduling.cache, model.info.vocab_size);
 }
 
 }  // namespace
@@ -113,9 +136,12 @@ LoadedModel load_model(const EngineOptions& options) {
                 .max_model_len = plan.longest_context,
                 .max_logprobs = plan.limits.top_logprobs,
                 .page_size = plan.limits.page_size,
-                .sparse_chunks = choose_chunks(options, plan.device)};
+                .sparse_chunks = choose_chunks(options, plan.device),
+                .longest_span = plan.limits.outputs};
   read_generation_config(options, config, model.tokenizer ? &*model.tokenizer : nullptr, model.info);
   report(plan, ranks, std::chrono::steady_clock::now() - start);
+  describe_images(options, config, ranks.front(), model.info);
+  if (auto speculation = read_speculation(options)) add_speculator(std::move(*speculation), ranks, model);
   if (const SparseChunks chunks = model.info.sparse_chunks; chunks.length > 0) {
     log_info("Prefill is sparse, and so approximate, from position {}, in chunks of {}", chunks.start, chunks.length);
   }

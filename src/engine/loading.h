@@ -9,6 +9,7 @@
 #include "engine/memory_plan.h"
 #include "engine/model_info.h"
 #include "engine/options.h"
+#include "engine/speculator.h"
 #include "schedule/scheduler.h"
 #include "text/tokenizer/tokenizer.h"
 #include "worker/runner.h"
@@ -20,6 +21,7 @@ struct LoadedModel {
   std::optional<Tokenizer> tokenizer;
   std::unique_ptr<Runner> runner;  // With its cache allocated.
   SchedulerOptions scheduling;
+  std::optional<Speculator> speculator;
 };
 
 // What loading would find, from the config alone. It throws as loading does, but not for want of memory.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -14,15 +15,22 @@ int mask_helpers() {
   return static_cast<int>(std::min(std::thread::hardware_concurrency() / 2, kMost));
 }
 
+std::vector<std::string> names_in(const Scheduler::Census& census) {
+  const auto names = std::views::keys(census);
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
-Loop::Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, Metrics& metrics)
+Loop::Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, std::optional<Speculator> speculator,
+           Metrics& metrics)
     : metrics_(metrics),
       runner_(std::move(runner)),
       is_pipeline_(options.stages > 1),
       scheduler_(options),
+      speculator_(std::move(speculator)),
       mask_makers_(mask_helpers()),
-      stats_{.pages = options.cache.pages},
+      stats_{.pages = options.cache.pages, .speculation = speculator_ ? speculator_->stats() : SpeculationStats()},
       thread_([this] { run(); }) {
   // The thread may be asleep, or stuck on a lost rank.
   runner_->watch([this](const std::string& cause) { fail(cause); });
@@ -82,6 +90,7 @@ bool Loop::receive() {
   if (scheduler_.is_idle()) {
     scheduler_.check_idle();
     has_news_.wait(lock, [&] { return is_closing_ || failure_ || !arrivals_.empty() || !aborts_.empty(); });
+    if (speculator_) speculator_->restart_clock();
   }
   if (is_closing_ || failure_) return false;
   std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
@@ -99,7 +108,12 @@ bool Loop::receive() {
 
 void Loop::launch() {
   while (!owes_sample_ && std::ssize(in_flight_) < runner_->max_steps_in_flight()) {
-    std::optional<Step> step = scheduler_.schedule();
+    Guesses guesses;
+    if (speculator_ && speculator_->wants_round(scheduler_)) {
+      if (!in_flight_.empty()) break;  // Guesses follow from tokens that are known.
+      guesses = speculator_->guess(scheduler_, *runner_);
+    }
+    std::optional<Step> step = scheduler_.schedule(guesses);
     if (!step) break;
     runner_->forward(*step);
     metrics_.step_tokens.observe(static_cast<double>(step->tokens.size()));
@@ -114,21 +128,27 @@ void Loop::launch() {
 // before it is done, and the masks are made while the device runs its forward pass. In a pipeline,
 // a sequence is not in a step until its last token is known.
 void Loop::sample_if_ready() {
-  std::vector<std::pair<Guide*, int>> guided;
-  for (const Draw& draw : guides_.empty() ? std::vector<Draw>{} : scheduler_.last_draws()) {
-    if (const auto found = guides_.find(draw.id); found != guides_.end()) guided.emplace_back(&found->second, draw.row);
+  std::vector<std::pair<Guide*, Draw>> guided;
+  for (Draw& draw : guides_.empty() ? std::vector<Draw>{} : scheduler_.last_draws()) {
+    if (const auto found = guides_.find(draw.id); found != guides_.end())
+      guided.emplace_back(&found->second, std::move(draw));
   }
   owes_sample_ = !guided.empty() && in_flight_.size() > 1 && !is_pipeline_;
   if (owes_sample_) return;
 
   std::vector<const uint32_t*> masks(guided.empty() ? 0 : in_flight_.back().queries.size());
-  mask_makers_.for_each(guided.size(), [&](size_t index) { guided[index].first->prepare_mask(); });
-  for (const auto& [guide, row] : guided) masks[row] = guide->mask();
+  mask_makers_.for_each(guided.size(),
+                        [&](size_t index) { guided[index].first->prepare_masks(guided[index].second.guesses); });
+  for (const auto& [guide, draw] : guided) {
+    for (size_t index = 0; index <= draw.guesses.size(); ++index) masks[draw.row + index] = guide->mask(index);
+  }
   runner_->sample(in_flight_.back(), masks);
 }
 
 void Loop::retire() {
+  const int running = scheduler_.running_count();
   std::vector<Progress> reports = scheduler_.retire(runner_->wait(in_flight_.front()));
+  if (speculator_) speculator_->note(in_flight_.front(), reports, running);
   in_flight_.pop_front();
   publish_stats();
   for (Progress& progress : reports) deliver(std::move(progress));
@@ -137,16 +157,19 @@ void Loop::retire() {
 
 void Loop::deliver(Progress progress) {
   const SequenceId id = progress.id;
+  const auto mailbox = mailboxes_.find(id);
+  if (mailbox == mailboxes_.end()) return;  // An earlier token of the step met a dead end.
   const auto guide = guides_.find(id);
   if (guide != guides_.end() && !guide->second.accept(progress.token.token)) progress.ending = Ending::kDeadEnd;
   const bool is_last = progress.ending != Ending::kNone;
-  mailboxes_.at(id)->put(std::move(progress));
+  mailbox->second->put(std::move(progress));
   if (is_last) forget(id);
 }
 
 void Loop::forget(SequenceId id) {
   scheduler_.abort(id);
   guides_.erase(id);
+  if (speculator_) speculator_->forget(id);
   const std::lock_guard lock(mutex_);
   mailboxes_.erase(id);
 }
@@ -164,6 +187,11 @@ void Loop::publish_stats() {
       .pages_loaded = scheduler_.host_traffic().loaded,
       .sparse_kept_keys = runner_->sparse_tally().kept_keys,
       .sparse_causal_keys = runner_->sparse_tally().causal_keys,
+      .tiles_used = scheduler_.tile_traffic().used,
+      .tiles_encoded = scheduler_.tile_traffic().encoded,
+      .running_adapters = names_in(scheduler_.running_adapters()),
+      .waiting_adapters = names_in(scheduler_.waiting_adapters()),
+      .speculation = speculator_ ? speculator_->stats() : SpeculationStats(),
   };
 }
 

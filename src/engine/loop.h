@@ -14,6 +14,7 @@
 #include "engine/guide.h"
 #include "engine/mailbox.h"
 #include "engine/metrics.h"
+#include "engine/speculator.h"
 #include "engine/stats.h"
 #include "schedule/scheduler.h"
 #include "worker/runner.h"
@@ -29,7 +30,8 @@ struct Arrival {
 // The engine's thread, sole owner of the scheduler and the runner. Any thread may call the methods.
 class Loop {
  public:
-  Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, Metrics& metrics);
+  Loop(std::unique_ptr<Runner> runner, const SchedulerOptions& options, std::optional<Speculator> speculator,
+       Metrics& metrics);
   ~Loop();
 
   // Throws DeviceError if the loop has failed.
@@ -56,6 +58,7 @@ class Loop {
   std::unique_ptr<Runner> runner_;
   bool is_pipeline_;
   Scheduler scheduler_;
+  std::optional<Speculator> speculator_;
   std::deque<Step> in_flight_;
   bool owes_sample_ = false;  // For the last step in flight.
   std::unordered_map<SequenceId, Guide> guides_;

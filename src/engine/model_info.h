@@ -27,6 +27,7 @@ struct ModelInfo {
   TileShape tile;
   int max_images = 0;          // In a prompt.
   std::string why_no_images;   // If that is 0: a clause that says why.
+  int longest_span = 0;        // That cannot be divided, even to score it.
   int speculative_tokens = 0;  // The most that are guessed at once.
   std::vector<TokenId> eos_tokens;
   // From generation_config.json. Its max_tokens, if any, may exceed what a prompt leaves.

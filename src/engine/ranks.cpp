@@ -11,7 +11,6 @@
 #include "cluster/mpi.h"
 #include "cluster/wire.h"
 #include "engine/deployment.h"
-#include "engine/sparse_prefill.h"
 #include "models/families.h"
 #include "program/stages.h"
 
@@ -24,7 +23,10 @@ void fields(Archive& archive, EngineOptions& options) {
           options.quantization, options.kv_cache_dtype, options.load_format, options.max_model_len,
           options.max_num_seqs, options.max_num_batched_tokens, options.block_size, options.disable_sliding_window,
           options.max_logprobs, options.sparse_prefill, options.sparse_prefill_config, options.sparse_prefill_share,
-          options.sparse_prefill_start, options.sparse_prefill_chunk);
+          options.sparse_prefill_start, options.sparse_prefill_chunk, options.limit_mm_per_prompt,
+          options.language_model_only, options.enable_lora, options.max_loras, options.max_lora_rank,
+          options.speculative_config, options.spec_method, options.spec_model, options.spec_tokens,
+          options.download_dir, options.hf_token);
 }
 
 namespace {
@@ -33,17 +35,11 @@ Place layout_of(const EngineOptions& options) {
   return {.tensor_ranks = options.tensor_parallel_size, .stages = options.pipeline_parallel_size};
 }
 
-Program build(const Config& config, const Checkpoint* checkpoint, const BuildOptions& options) {
-  Builder builder(checkpoint == nullptr ? nullptr : &checkpoint->tensors(), options);
-  find_family(config)(config, builder);
-  return std::move(builder).finish();
-}
-
 // Before any process is started for it.
 void check_layout(const EngineOptions& options, const Config& config) {
   if (layout_of(options).ranks() == 1) return;
   const auto count_layers_among = [&](int ranks) {
-    return count_layers(build(config, nullptr, {.max_model_len = options.max_model_len, .rank = {0, ranks}}));
+    return count_layers(build_program(config, nullptr, {.max_model_len = options.max_model_len, .rank = {0, ranks}}));
   };
   try {
     if (const int layers = count_layers_among(options.tensor_parallel_size); layers < options.pipeline_parallel_size) {
@@ -70,31 +66,24 @@ void check_layout(const EngineOptions& options, const Config& config) {
 std::unique_ptr<Worker> make_worker(const EngineOptions& options, const Config& config,
                                     std::unique_ptr<Checkpoint> checkpoint, const Place& place,
                                     const OctavoPeers* peers, const ProgramEdit& edit = {}) {
-  Quantization stored(config);
   Device device = Device::open(options.device, place);
-  const OctavoDeviceInfo info = device.describe();
-  BuildOptions choices = choose_build(options, config, std::move(stored), info);
-  choices.rank = {place.tensor_rank(), place.tensor_ranks};
-  Program program = build(config, checkpoint.get(), choices);
-  edit ? edit(program) : make_sparse(options, program, choices.rank);
-  keep_stage(program, place.stage(), place.stages);
-  const OctavoLimits limits = choose_limits(options, program, info);
-  return std::make_unique<Worker>(std::move(device), std::move(program), std::move(checkpoint), limits, peers);
+  Programs programs = build_programs(options, config, std::move(checkpoint), place, device.describe(), edit);
+  return std::make_unique<Worker>(std::move(device), std::move(programs), peers);
 }
 
 std::unique_ptr<Checkpoint> open_checkpoint(const EngineOptions& options, const std::filesystem::path& folder) {
   return options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
 }
 
-// `locate` turns the coordinator's folder of the model into this host's.
+// `locate` turns the coordinator's folder of the model into this host's, and may give the options this host's Hub.
 template <typename Locate>
 [[noreturn]] void run_rank(Link& link, const Locate& locate) {
   std::unique_ptr<Worker> worker;  // Not unloaded after a failure, which could wait for the other ranks for ever.
   try {
     const std::string setup = link.receive();
     wire::Reader reader(setup);
-    const auto options = reader.take<EngineOptions>();
-    const std::filesystem::path folder = locate(reader.take<std::string>());
+    auto options = reader.take<EngineOptions>();
+    const std::filesystem::path folder = locate(reader.take<std::string>(), options);
     worker = make_worker(options, read_config(options, folder), open_checkpoint(options, folder), link.place(),
                          &link.peers());
     obey(link, *worker);
@@ -132,7 +121,9 @@ std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config&
   check_layout(options, config);
   std::shared_ptr<Ranks> ranks = options.launched_ranks;
   if (!ranks) ranks = spawn_ranks(library_folder().parent_path() / "bin" / "octavo", layout);
-  const auto setup = std::make_shared<const std::string>(wire::encode(options, folder.string()));
+  EngineOptions sent = options;
+  if (options.launched_ranks) sent.hf_token.clear();  // It would cross the network.
+  const auto setup = std::make_shared<const std::string>(wire::encode(sent, folder.string()));
   for (int rank = 0; rank < layout.ranks(); ++rank) ranks->send(rank, setup);
   return std::make_unique<Cluster>(std::move(ranks), layout);
 }
@@ -142,7 +133,9 @@ std::unique_ptr<Worker> start_worker(const EngineOptions& options, const Config&
   return make_worker(options, config, open_checkpoint(options, folder), {}, nullptr, edit);
 }
 
-void run_child_rank() { run_rank(*join_parent(), std::identity()); }
+void run_child_rank() {
+  run_rank(*join_parent(), [](std::string folder, EngineOptions& /*options*/) { return folder; });
+}
 
 bool is_one_of_launched_ranks(const EngineOptions& options) {
   check_options(options);
@@ -162,7 +155,11 @@ void run_launched_rank(EngineOptions& options, const std::function<int()>& comma
                               .tokenizer = false,
                               .cache = options.download_dir,
                               .token = options.hf_token};
-  const auto locate = [&](const std::string& /*folder*/) { return locate_model(weights); };
+  const auto locate = [&](const std::string& /*folder*/, EngineOptions& received) {
+    received.download_dir = weights.cache;
+    received.hf_token = weights.token;
+    return locate_model(weights);
+  };
   const auto coordinate = [&](std::shared_ptr<Ranks> ranks) {
     options.launched_ranks = std::move(ranks);
     return command();

@@ -9,6 +9,7 @@
 
 #include "checkpoint/config.h"
 #include "engine/options.h"
+#include "engine/programs.h"
 #include "worker/worker.h"
 
 namespace octavo {
@@ -23,8 +24,7 @@ std::vector<Survey> survey_stages(const EngineOptions& options, const Config& co
 std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config& config,
                                      const std::filesystem::path& folder);
 
-// A lone rank whose program `edit` changes, in place of what --sparse-prefill would do.
-using ProgramEdit = std::function<void(Program&)>;
+// A lone rank whose program `edit` changes.
 std::unique_ptr<Worker> start_worker(const EngineOptions& options, const Config& config,
                                      const std::filesystem::path& folder, const ProgramEdit& edit);
 

@@ -177,6 +177,7 @@ void check_search(const EngineOptions& options, const SparseSearchOptions& searc
 void search_patterns(EngineOptions options, const SparseSearchOptions& search) {
   options.sparse_prefill = "minference";
   options.sparse_prefill_config.clear();
+  options.language_model_only = true;
   check_search(options, search);
   if (search.output.empty()) throw InvalidArgument("output", "--output must name a file");
   const ResultsFile output(search.output, "output");

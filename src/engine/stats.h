@@ -6,6 +6,12 @@
 
 namespace octavo {
 
+struct SpeculationStats {
+  uint64_t drafts = 0;  // Each is the guesses of one span.
+  uint64_t draft_tokens = 0;
+  std::vector<uint64_t> accepted_tokens;  // By their place in a draft.
+};
+
 struct EngineStats {
   int running = 0;
   int waiting = 0;
@@ -17,14 +23,12 @@ struct EngineStats {
   uint64_t pages_loaded = 0;
   uint64_t sparse_kept_keys = 0;
   uint64_t sparse_causal_keys = 0;
-  uint64_t tiles_used = 0;  // Of images: each counts once for each sequence that computes with it.
+  uint64_t tiles_used = 0;  // Of images: once for each span that has some of a tile's tokens.
   uint64_t tiles_encoded = 0;
   // The names of those that some sequence uses, sorted.
   std::vector<std::string> running_adapters;
   std::vector<std::string> waiting_adapters;
-  uint64_t drafts = 0;  // Each is the guesses of one span.
-  uint64_t draft_tokens = 0;
-  std::vector<uint64_t> accepted_tokens;  // By their place in a draft.
+  SpeculationStats speculation;
 };
 
 }  // namespace octavo

@@ -1,5 +1,6 @@
 #include "engine/validation.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -83,6 +84,24 @@ void check_length(const Request& request, int context) {
   require(params.min_tokens <= most, "min_tokens", params.min_tokens, format("at most max_tokens, {}", most));
 }
 
+// The runs are a processor's work, not the user's, so only their size can be wrong.
+void check_images(const Request& request, const ModelInfo& model) {
+  if (!request.images.empty() && model.max_images == 0) {
+    throw InvalidArgument("prompt", "images are not accepted, because {}", model.why_no_images);
+  }
+  for (int free = 0; const auto& [image, first, begin, end] : request.images) {
+    OCTAVO_CHECK(free <= begin && begin < end && end <= std::ssize(request.prompt));
+    OCTAVO_CHECK(first >= 0 && first + end - begin <= std::ssize(image->features));
+    free = end;
+    if (model.tile.is_mutual && end - begin > model.longest_span) {
+      throw InvalidArgument("prompt",
+                            "an image's {} tokens must fit in one step, which may score {}: raise "
+                            "--max-num-batched-tokens and --max-num-seqs",
+                            end - begin, model.longest_span);
+    }
+  }
+}
+
 }  // namespace
 
 void check_params(const SamplingParams& params, const ModelInfo& model) {
@@ -109,14 +128,15 @@ void check_request(const Request& request, const ModelInfo& model) {
   const SamplingParams& params = request.params;
   check_params(params, model);
   check_length(request, model.max_model_len);
+  check_images(request, model);
   for (const TokenId token : request.prompt) check_token(token, "prompt", model);
 }
 
 void check_total_size(std::span<const Request> requests) {
   size_t copied = 0;
   for (const auto& [prompt, params, priority, cache_salt, images, adapter] : requests) {
-    copied +=
-        (params.n - 1) * (kEntriesPerChoice + prompt.size() + params.logit_bias.size() + params.stop_token_ids.size());
+    copied += (params.n - 1) * (kEntriesPerChoice + prompt.size() + params.logit_bias.size() +
+                                params.stop_token_ids.size() + images.size() * sizeof(ImageRun) / sizeof(TokenId));
     require(copied <= kMaxCopiedEntries, "n", params.n, "smaller for so many prompt tokens");
   }
 }

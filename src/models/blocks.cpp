@@ -26,7 +26,8 @@ OctavoActivationKind read_activation(const Config& config, std::string_view key,
   if (name == "gelu") return OCTAVO_GELU;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return OCTAVO_GELU_TANH;
   if (name == "relu") return OCTAVO_RELU;
-  config.refuse(key, "the supported activations are silu, gelu, gelu_new, gelu_pytorch_tanh and relu");
+  if (name == "quick_gelu") return OCTAVO_GELU_QUICK;
+  config.refuse(key, "the supported activations are silu, gelu, gelu_new, gelu_pytorch_tanh, quick_gelu and relu");
 }
 
 AttentionSpec read_plain_heads(const Config& config, std::string_view heads_key, int fallback, int hidden) {

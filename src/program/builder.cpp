@@ -81,7 +81,11 @@ Value Builder::embed(const Vocabulary& vocabulary) {
                                    .table = embedding_,
                                    .scale = round_to(options_.dtype, vocabulary.scale),
                                    .first_token = options_.rank.vocabulary(vocabulary.size).first};
-  return sum_over_ranks(out);
+  const Value text = sum_over_ranks(out);
+  if (!options_.takes_images) return text;
+  const Value all = new_value(text.width);
+  new_op(OCTAVO_OP_INPUT).input = {.in = text.id, .out = all.id};
+  return all;
 }
 
 Value Builder::add_positions(Value in, const std::string& module, int offset, int positions) {
@@ -147,7 +151,8 @@ Value Builder::column_linear(Value in, const std::vector<Projection>& projection
     out = gather(*out, product, all);
   }
   const Projection& leading = projections.front();
-  return {out->id, out->width, share_of(leading, options_.rank).first, static_cast<int>(leading.width)};
+  return {adapt(in, *out, projections, options_.rank).id, out->width, share_of(leading, options_.rank).first,
+          static_cast<int>(leading.width)};
 }
 
 Value Builder::row_linear(Value in, const Projection& projection, const LinearSpec& spec) {
@@ -157,7 +162,8 @@ Value Builder::row_linear(Value in, const Projection& projection, const LinearSp
   // Only one of the parts may add it.
   const bool has_bias = spec.bias && (!is_part || options_.rank.index == 0);
   if (spec.bias) source_.allow_unused_tensor(projection.module + ".bias");
-  const Value out = multiply(in, std::move(matrix), has_bias ? load_bias({&projection, 1}, {}) : OCTAVO_NONE);
+  const Value product = multiply(in, std::move(matrix), has_bias ? load_bias({&projection, 1}, {}) : OCTAVO_NONE);
+  const Value out = adapt(in, product, {&projection, 1}, {});
   return is_part ? sum_over_ranks(out) : out;
 }
 
@@ -444,6 +450,23 @@ Value Builder::multiply(Value in, Matrix matrix, int32_t bias) {
   const Value out = new_value(matrix.weight.rows());
   new_op(OCTAVO_OP_LINEAR).linear = {
       .in = in.id, .out = out.id, .weight = new_weight(std::move(matrix.weight)), .bias = bias};
+  return out;
+}
+
+// A rank with a part of the input adds its part of the adapter's product, and the sum over ranks completes both.
+Value Builder::adapt(Value in, Value base, std::span<const Projection> projections, TensorRank rank) {
+  if (!options_.takes_adapters) return base;
+  OCTAVO_CHECK(projections.size() <= OCTAVO_ADAPTED_PARTS);
+  const Value out = new_value(base.width);
+  OctavoAdapt& op = new_op(OCTAVO_OP_ADAPT).adapt;
+  op = {.in = in.id, .base = base.id, .out = out.id, .first_site = static_cast<int32_t>(program_.sites.size())};
+  for (const Projection& projection : projections) {
+    op.widths[op.part_count++] = share_of(projection, rank).size;
+    AdapterSite& site = program_.sites.emplace_back();
+    site.linear = {source_.spellings(projection.module), std::max(in.whole, in.width), stored_width(projection)};
+    site.inputs = {in.first, in.width};
+    site.outputs = stored_rows(projection, rank);
+  }
   return out;
 }
 

@@ -84,6 +84,21 @@ struct DeltaRuleSpec {
   float norm_epsilon = 0;
 };
 
+struct PatchEmbedding {
+  Patches patches;
+  int width = 0;
+  bool bias = false;
+  std::string convolution;  // With `positions`, a module.
+  std::string positions;
+  std::string class_token;  // A tensor.
+};
+
+struct FeatureSpec {
+  int count = 0;  // A tile's last rows.
+  bool are_mutual = false;
+  std::string newline;  // The name of a tensor, if any.
+};
+
 struct BuildOptions {
   DType dtype = DType::kF32;
   DType value_dtype = DType::kF32;
@@ -92,6 +107,8 @@ struct BuildOptions {
   bool fp8_cache = false;
   QuantizationOptions quantization;
   TensorRank rank;
+  bool takes_images = false;
+  bool takes_adapters = false;
 };
 
 // Records a model's forward pass as a Program. A `module` is PyTorch's name for a layer: its
@@ -130,6 +147,18 @@ class Builder {
 
   Program finish() &&;
 
+  // An encoder of images begins here.
+  Value embed_patches(const PatchEmbedding& spec);
+  // The stream's sum, without a norm.
+  Value total(Residual& stream);
+  // Makes one row of each square of patches: their mean, or else all side by side.
+  Value merge_patches(Value in, bool averages);
+  // By a bare tensor of inputs by outputs.
+  Value project(Value in, const std::string& tensor, int width);
+  // Ends it.
+  void give_features(Value features, const FeatureSpec& spec);
+  Program finish_encoder() &&;
+
  private:
   Value new_value(int width);
   OctavoOp& new_op(OctavoOpKind kind);
@@ -149,6 +178,7 @@ class Builder {
   Value transfer(OctavoOpKind kind, Value in, int width);
   Value sum_over_ranks(Value part);
   Value multiply(Value in, Matrix matrix, int32_t bias = OCTAVO_NONE);
+  Value adapt(Value in, Value base, std::span<const Projection> projections, TensorRank rank);
   Value gather(Value in, std::optional<Value> more, std::span<const int> order);
   Value add_shared_expert(Value in, Value routed, const ExpertsSpec& spec);
   Value activation(Value in, OctavoActivationKind kind, bool gated);

@@ -5,9 +5,18 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "program/adapters.h"
+#include "program/patches.h"
 #include "program/weight.h"
 
 namespace octavo {
+
+// What a program that encodes images has besides. Its features are its one kept value.
+struct Encoder {
+  Patches patches;
+  TileShape tile;
+  std::vector<float> newline;  // See Image. As wide as a feature.
+};
 
 // A model as a back end sees it: octavo/backend.h defines the ops. The weights may point into a
 // checkpoint, which must then outlive the program.
@@ -23,6 +32,8 @@ struct Program {
   int32_t logits = OCTAVO_NONE;
   int max_model_len = 0;
   int vocab_size = 0;
+  std::vector<AdapterSite> sites;  // Of all stages.
+  Encoder encoder;
 };
 
 // The fields that name the values which an op reads and then those that it writes, and those values.

@@ -38,12 +38,12 @@ void transpose_nibbles(std::array<uint32_t, 8>& words) {
 }
 
 // Some rows' numbers, each row's in the order of its columns, from a word's start.
-class Tile {
+class NumberTile {
  public:
   // A line of the cache holds as many of AWQ's rows.
   static constexpr int kMostRows = 128;
 
-  Tile(const StoredNumbers& numbers, Interval columns, int most_rows)
+  NumberTile(const StoredNumbers& numbers, Interval columns, int most_rows)
       : numbers_(numbers),
         per_word_(32 / numbers.bits),
         first_word_(columns.first / per_word_),
@@ -158,9 +158,10 @@ void QuantizedRows::read(const OctavoFormat& format, DType dtype, Interval rows,
   const OctavoRowLayout layout = octavo_row_layout(format, to_backend(dtype), plan.columns());
   const size_t scale_bytes = size_of(scales.dtype);
   std::vector<std::byte> row_scales(layout.groups * scale_bytes);
-  Tile tile(numbers, plan.kept, std::min(rows.size, Tile::kMostRows));
+  NumberTile tile(numbers, plan.kept, std::min(rows.size, NumberTile::kMostRows));
   for (int row = rows.first; row < rows.end(); ++row, out += layout.bytes) {
-    if ((row - rows.first) % Tile::kMostRows == 0) tile.load({row, std::min(Tile::kMostRows, rows.end() - row)});
+    if ((row - rows.first) % NumberTile::kMostRows == 0)
+      tile.load({row, std::min(NumberTile::kMostRows, rows.end() - row)});
     auto* const bytes = reinterpret_cast<uint8_t*>(out);
     arrange_numbers(tile.row(row), plan.kept.first - tile.first_column(), numbers.bits, plan, bytes);
     if (numbers.is_signed) flip_signs(bytes, plan.columns());

@@ -10,7 +10,7 @@ namespace {
 bool is_rowwise(const OctavoOp& op) {
   return op.kind == OCTAVO_OP_NORM || op.kind == OCTAVO_OP_LINEAR || op.kind == OCTAVO_OP_ACTIVATION ||
          op.kind == OCTAVO_OP_GATE || op.kind == OCTAVO_OP_EXPERTS || op.kind == OCTAVO_OP_GATHER ||
-         op.kind == OCTAVO_OP_SUM || op.kind == OCTAVO_OP_JOIN;
+         op.kind == OCTAVO_OP_SUM || op.kind == OCTAVO_OP_JOIN || op.kind == OCTAVO_OP_ADAPT;
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ void select_outputs(Program& program) {
   std::vector<OctavoOp> selections;
   for (auto op = tail; op != program.ops.end(); ++op) {
     for (int32_t* value : value_fields(*op)) {
-      if (written_earlier.contains(*value)) {
+      if (written_earlier.contains(*value) && program.values[*value].rows == OCTAVO_ROWS_TOKENS) {
         const auto [copy, is_new] = copies.try_emplace(*value, static_cast<int32_t>(program.values.size()));
         if (is_new) {
           program.values.push_back(program.values[*value]);

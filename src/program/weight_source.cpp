@@ -156,6 +156,8 @@ void WeightSource::check_all_taken() const {
     const std::string dotted = format(".{}.", name);
     const auto is_in_name = [&](const std::string& parts) { return dotted.find(parts) != std::string::npos; };
     if (std::ranges::any_of(skippable_, is_in_name)) continue;
+    const auto is_inside = [&](const std::string& part) { return is_in_name(format(".{}.", part)); };
+    if (!confines_.empty() && std::ranges::none_of(confines_, is_inside)) continue;
     throw LoadError("the checkpoint has a weight {}, but the model that config.json describes has no use for it", name);
   }
 }

@@ -32,6 +32,8 @@ class WeightSource {
   void allow_missing_prefix(std::string prefix) { allow_renamed(std::move(prefix), ""); }
   // Tensors may go unused if these are some consecutive parts of their dotted names.
   void allow_unused(std::string_view parts);
+  // All tensors may go unused but those that have one of these parts.
+  void confine_to(std::vector<std::string> parts) { confines_ = std::move(parts); }
   void allow_unused_tensor(const std::string& name);
   // It may go unused if it holds nothing but zeros.
   void allow_zeros(const std::string& name);
@@ -74,6 +76,7 @@ class WeightSource {
   DType dtype_;
   std::vector<std::pair<std::string, std::string>> renamings_;
   std::vector<std::string> skippable_;  // Each between dots.
+  std::vector<std::string> confines_;
   std::set<const Tensor*> taken_;
   std::map<OctavoPacking, RandomRows::Pool> pools_;
   uint64_t random_matrices_ = 0;

@@ -4,7 +4,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "base/hash.h"
@@ -16,7 +18,7 @@ namespace octavo {
 // Ids grow with the time of arrival.
 using SequenceId = uint64_t;
 
-// For metrics only: no decision depends on the time.
+// The scheduler's decisions never depend on the time.
 using Instant = std::chrono::steady_clock::time_point;
 
 // A prompt to continue. The prompt, and all of max_tokens but the last, must fit in the cache.
@@ -31,15 +33,21 @@ struct Job {
   std::vector<TokenId> stop_tokens;  // Sorted.
   int logprobs = OCTAVO_NONE;        // With prompt_logprobs, as OctavoQuery::top_logprobs.
   int prompt_logprobs = OCTAVO_NONE;
+  std::vector<ImageRun> images;            // In order, and none in a sparse chunk.
+  std::shared_ptr<const Adapter> adapter;  // The scope must cover it.
 };
+
+// The tokens that some sequences are expected to draw next.
+using Guesses = std::unordered_map<SequenceId, std::vector<TokenId>>;
 
 // At a dead end no token was allowed, and the one that was drawn does not count.
 enum class Ending : uint8_t { kNone, kStopToken, kLength, kDeadEnd };
 
-// A query that draws a sequence's next token.
+// The queries that draw a sequence's next tokens: one at `row`, and one after each guess.
 struct Draw {
   SequenceId id = 0;
   int row = 0;
+  std::vector<TokenId> guesses;
 };
 
 // A token drawn for a sequence.
@@ -48,7 +56,10 @@ struct Progress {
   ScoredToken token;
   Ending ending = Ending::kNone;
   Instant drawn;
-  // These come with the first token.
+  // With the first token of a span: how many guesses that had, and how many of them held.
+  int guesses = 0;
+  int held = 0;
+  // These come with the sequence's first token.
   Instant admitted;
   int cached_tokens = 0;
   std::vector<ScoredToken> prompt_logprobs;

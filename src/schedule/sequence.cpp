@@ -48,6 +48,7 @@ int Sequence::reach_from(int begin) const {
 Admission Sequence::start(int slot, int prefix) {
   OCTAVO_CHECK(pending_draws_ == 0 && can_start_at(prefix));
   scheduled_ = prefix;
+  rewind_ = 0;
   if (!cached_tokens_) {
     cached_tokens_ = prefix;
     admitted_ = Instant::clock::now();
@@ -60,36 +61,63 @@ Admission Sequence::start(int slot, int prefix) {
   return admission;
 }
 
-OctavoSpan& Sequence::advance(int slot, int end, Step& step) {
-  OCTAVO_CHECK(scheduled_ < end && end <= wanted());
+OctavoSpan& Sequence::advance(int slot, int end, std::span<const TokenId> guesses, Step& step) {
+  OCTAVO_CHECK(scheduled_ < end && end <= wanted() && (guesses.empty() || end == known_count()));
   for (int position = scheduled_; position < end; ++position) {
     step.tokens.push_back(position < known_count() ? tokens_[position] : OCTAVO_NONE);
   }
+  guesses_.assign(guesses.begin(), guesses.end());
+  step.tokens.insert(step.tokens.end(), guesses.begin(), guesses.end());
   const size_t first_query = step.queries.size();
   for (; scoring_from_ < std::min(end, scoring_end_); ++scoring_from_) {
     step.queries.push_back({.token = tokens_[scoring_from_ + 1], .top_logprobs = job_.prompt_logprobs});
   }
   if (end == wanted()) {
-    step.queries.push_back({.token = OCTAVO_NONE, .top_logprobs = job_.logprobs});
+    step.queries.insert(step.queries.end(), guesses.size() + 1, {.token = OCTAVO_NONE, .top_logprobs = job_.logprobs});
     ++pending_draws_;
   }
-  const Indivisible* chunk = sparse_chunk_from(scheduled_);
-  const bool is_sparse = chunk != nullptr && chunk->begin == scheduled_;
-  const int token_count = end - std::exchange(scheduled_, end);
-  const auto output_count = static_cast<int>(step.queries.size() - first_query);
-  return step.spans.emplace_back(slot, token_count, output_count, end, 0, is_sparse);
+  const int begin = std::exchange(scheduled_, end);
+  const Indivisible* chunk = sparse_chunk_from(begin);
+  const auto guess_count = static_cast<int>(guesses.size());
+  return step.spans.emplace_back(OctavoSpan{
+      .slot = slot,
+      .token_count = end - begin + guess_count,
+      .output_count = static_cast<int>(step.queries.size() - first_query),
+      .length_bound = end + guess_count,
+      .is_sparse = chunk != nullptr && chunk->begin == begin,
+      .rewind = std::exchange(rewind_, 0),
+      .guesses = guess_count,
+  });
 }
 
-std::optional<Progress> Sequence::absorb(std::span<ScoredToken> answers) {
+void Sequence::absorb(std::span<ScoredToken> answers, std::vector<Progress>& reports) {
   const bool is_first = known_count() == prompt_count_;
   for (; is_first && !answers.empty() && std::ssize(prompt_logprobs_) < scoring_end_; answers = answers.subspan(1)) {
     prompt_logprobs_.push_back(std::move(answers.front()));
   }
-  if (answers.empty()) return std::nullopt;
+  if (answers.empty()) return;
 
-  OCTAVO_CHECK(answers.size() == 1 && pending_draws_ > 0);
-  Progress progress = {.id = id(), .token = std::move(answers.front())};
+  OCTAVO_CHECK(answers.size() == guesses_.size() + 1 && pending_draws_ > 0);
   --pending_draws_;
+  const size_t first = reports.size();
+  for (size_t row = 0;; ++row) {
+    const Progress& progress = reports.emplace_back(append(std::move(answers[row])));
+    if (row == guesses_.size() || guesses_[row] != progress.token.token) break;
+    ++reports[first].held;
+    if (progress.ending != Ending::kNone) break;
+  }
+  reports[first].guesses = static_cast<int>(guesses_.size());
+}
+
+void Sequence::keep_guesses(int count) {
+  scheduled_ += count;
+  rewind_ = static_cast<int>(guesses_.size()) - count;
+  guesses_.clear();
+}
+
+Progress Sequence::append(ScoredToken token) {
+  const bool is_first = known_count() == prompt_count_;
+  Progress progress = {.id = id(), .token = std::move(token)};
   tokens_.push_back(progress.token.token);
   hash_new_pages();
   if (is_first) {
@@ -106,7 +134,7 @@ std::optional<Progress> Sequence::absorb(std::span<ScoredToken> answers) {
 }
 
 void Sequence::hash_new_pages() {
-  if (job_.cache_scope) hashes_.extend(tokens_, job_.indivisible, page_size_);
+  if (job_.cache_scope) hashes_.extend(tokens_, job_.indivisible, job_.images, page_size_);
 }
 
 }  // namespace octavo

@@ -20,7 +20,12 @@ class Sequence {
   // Lower is served first and preempted last.
   std::pair<int, SequenceId> rank() const { return {job_.priority, job_.id}; }
 
-  // The length that the device will have once the steps in flight are done.
+  std::span<const TokenId> tokens() const { return tokens_; }
+  const SamplingRules& sampling() const { return job_.sampling; }
+  std::span<const ImageRun> images() const { return job_.images; }
+  const std::shared_ptr<const Adapter>& adapter() const { return job_.adapter; }
+
+  // The length that the device will have once the steps in flight are done, without guesses.
   int scheduled() const { return scheduled_; }
   // The length that it could reach now, with tokens that are still being drawn.
   int wanted() const;
@@ -28,6 +33,10 @@ class Sequence {
   bool awaits_draw() const { return pending_draws_ > 0; }
   // Whether a client is waiting for its next token, rather than its first.
   bool is_streaming() const { return drawn_count() > 0; }
+  // So many would take it to max_tokens, if they held.
+  int most_guesses() const { return job_.max_tokens - drawn_count() - 1; }
+  // Those in flight.
+  const std::vector<TokenId>& guesses() const { return guesses_; }
 
   std::span<const Digest> hashes() const { return hashes_.digests(); }
   bool can_cut_at(int position) const { return divided_by(position, job_.indivisible).begin == position; }
@@ -44,10 +53,12 @@ class Sequence {
 
   // Starts over from a cached prefix. No step of this sequence may be in flight.
   Admission start(int slot, int prefix);
-  // Adds the span that ends at `end` to the step.
-  OctavoSpan& advance(int slot, int end, Step& step);
-  // Takes the answers to the oldest span in flight.
-  std::optional<Progress> absorb(std::span<ScoredToken> answers);
+  // Adds the span that ends at `end` to the step. Guesses may follow if no other span is in flight, and it draws.
+  OctavoSpan& advance(int slot, int end, std::span<const TokenId> guesses, Step& step);
+  // Takes the answers to the oldest span in flight, and reports the tokens that were drawn.
+  void absorb(std::span<ScoredToken> answers, std::vector<Progress>& reports);
+  // Takes back the last span's guesses but for the first few, which must have held.
+  void keep_guesses(int count);
 
  private:
   int known_count() const { return static_cast<int>(tokens_.size()); }
@@ -56,6 +67,7 @@ class Sequence {
   int first_output() const { return scoring_from_ < scoring_end_ ? scoring_from_ : wanted() - 1; }
   // The first that begins there or later, or null.
   const Indivisible* sparse_chunk_from(int position) const;
+  Progress append(ScoredToken token);
   void hash_new_pages();
 
   Job job_;  // Its prompt has moved to tokens_.
@@ -65,6 +77,8 @@ class Sequence {
   PageHashes hashes_;
   int scheduled_ = 0;
   int pending_draws_ = 0;
+  std::vector<TokenId> guesses_;
+  int rewind_ = 0;  // For the next span.
   // The rows that score the prompt and are yet to be scheduled.
   int scoring_from_ = 0;
   int scoring_end_;

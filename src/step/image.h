@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/hash.h"
@@ -44,6 +45,15 @@ struct ImageRun {
   int first = 0;  // Among the image's tokens.
   int begin = 0;
   int end = 0;
+
+  std::span<const int> features() const { return std::span(image->features).subspan(first, end - begin); }
+};
+
+// Workers keep the features of so many tiles, and encode so many at most in a step.
+struct TileCacheSpec {
+  TileShape tile;
+  int places = 0;
+  int tiles_per_step = 0;
 };
 
 }  // namespace octavo

@@ -4,9 +4,12 @@
 
 #include <octavo/backend.h>
 
+#include <memory>
 #include <vector>
 
 #include "base/token.h"
+#include "step/adapter.h"
+#include "step/image.h"
 #include "step/logprobs.h"
 
 namespace octavo {
@@ -27,6 +30,25 @@ struct Admission {
   SamplingRules sampling;
   int prompt_count = 0;
   std::vector<TokenId> history;
+  int bank = OCTAVO_NONE;
+};
+
+struct BankUpdate {
+  int bank = 0;
+  std::shared_ptr<const Adapter> adapter;
+};
+
+// Keeps a tile's features in one of the workers' places, from this step on.
+struct Encoding {
+  int place = 0;
+  std::shared_ptr<const Tile> tile;
+};
+
+// As OctavoInset.
+struct Inset {
+  int first_row = 0;
+  bool is_mutual = false;
+  std::vector<int> features;  // As Image's, with a place for the tile's index.
 };
 
 struct Step {
@@ -36,6 +58,9 @@ struct Step {
   std::vector<OctavoSpan> spans;
   std::vector<TokenId> tokens;
   std::vector<OctavoQuery> queries;
+  std::vector<BankUpdate> bank_updates;
+  std::vector<Encoding> encodings;
+  std::vector<Inset> insets;
 };
 
 // An answer for each of the step's queries.

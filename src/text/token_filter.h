@@ -22,6 +22,8 @@ class TokenFilter {
   virtual void restrict(TokenMask mask) = 0;
   // Moves past a token that `restrict` allowed.
   virtual void accept(TokenId token) = 0;
+  // Moves back before the last tokens that it accepted.
+  virtual void take_back(int count) = 0;
 };
 
 }  // namespace octavo

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "program/adapters.h"
 #include "step/cache_spec.h"
+#include "step/draft.h"
 #include "step/sparse.h"
 #include "step/step.h"
 
@@ -17,13 +19,17 @@ namespace octavo {
 struct Survey {
   OctavoDeviceInfo device;
   OctavoLimits limits;
-  OctavoFootprint footprint;
+  OctavoFootprint footprint;  // Of all its programs. A page has its share of the draft model's cache.
   DType dtype = DType::kF32;
   int vocab_size = 0;
   double attention_parity = 1;  // See Budget.
   std::vector<CacheGroup> cache_groups;
   std::string backend;
   std::string passed_over;  // See Device.
+  TileCacheSpec tiles;      // Only the first stage has an encoder.
+  std::string why_no_encoder;
+  std::vector<Adaptable> adaptable;
+  DraftSpec draft;  // Only the answering rank has a draft model.
 };
 
 // What runs steps: a worker in this process, or a cluster of them. It decides nothing. Failures
@@ -50,6 +56,8 @@ class Runner {
   virtual StepResult wait(const Step& step) = 0;
   // Of the steps that have been waited for, on the rank that answers.
   virtual SparseTally sparse_tally() const = 0;
+  // Runs steps of the draft model and waits for them, with no other step in flight.
+  virtual std::vector<StepResult> run_draft(const std::vector<Step>& steps) = 0;
 };
 
 }  // namespace octavo

@@ -1,21 +1,11 @@
 #include "worker/worker.h"
 
-#include <vector>
+#include <utility>
 
-#include "base/error.h"
-#include "program/arena.h"
+#include "base/arithmetic.h"
 
 namespace octavo {
 namespace {
-
-template <typename Container>
-int32_t count(const Container& container) {
-  return static_cast<int32_t>(container.size());
-}
-
-void read_weight(void* program, int32_t weight, int32_t first_row, int32_t row_count, void* out) {
-  static_cast<const Program*>(program)->weights[weight].read(first_row, row_count, static_cast<std::byte*>(out));
-}
 
 double attention_parity(const Program& program) {
   // Attention kernels reach about this share of the arithmetic rate of matrix products.
@@ -39,165 +29,86 @@ double attention_parity(const Program& program) {
   return per_key == 0 ? kNever : kAttentionEfficiency * per_token / per_key;
 }
 
-}  // namespace
-
-// Calls `use` with the program as a back end sees it.
-template <typename Use>
-void Worker::with_description(const Use& use) {
-  Program& program = program_;
-  std::vector<const OctavoOp*> ops;
-  ops.reserve(program.ops.size());
-  for (const OctavoOp& op : program.ops) ops.push_back(&op);
-  std::vector<OctavoWeight> weights;
-  weights.reserve(program.weights.size());
-  for (const Weight& weight : program.weights) {
-    weights.push_back({weight.name.c_str(), to_backend(weight.dtype), weight.rows(), weight.columns, weight.format});
-  }
-  use(OctavoProgram{
-      .size = sizeof(OctavoProgram),
-      .dtype = to_backend(program.dtype),
-      .cache_packing = program.cache_packing,
-      .limits = survey_.limits,
-      .op_count = count(ops),
-      .value_count = count(program.values),
-      .weight_count = count(weights),
-      .cache_group_count = count(program.cache_groups),
-      .ops = ops.data(),
-      .values = program.values.data(),
-      .weights = weights.data(),
-      .cache_groups = program.cache_groups.data(),
-      .arena_bytes = arena_bytes_,
-      .logits = program.logits,
-      .read_weight = read_weight,
-      .reader = &program,
-      .peers = peers_,
-  });
+// As far as it can be told without measuring.
+Survey survey_of(const Device& device, const Programs& programs) {
+  const Program& program = programs.main;
+  Survey survey = {.device = device.describe(),
+                   .limits = programs.limits,
+                   .dtype = program.dtype,
+                   .vocab_size = program.vocab_size,
+                   .attention_parity = attention_parity(program),
+                   .backend = device.backend(),
+                   .passed_over = device.passed_over(),
+                   .why_no_encoder = programs.why_no_encoder};
+  for (const AdapterSite& site : program.sites) survey.adaptable.push_back(site.linear);
+  return survey;
 }
 
-Worker::Worker(Device device, Program program, std::unique_ptr<Checkpoint> checkpoint, const OctavoLimits& limits,
-               const OctavoPeers* peers)
+}  // namespace
+
+Worker::Worker(Device device, Programs programs, const OctavoPeers* peers)
     : device_(std::move(device)),
-      checkpoint_(std::move(checkpoint)),
-      program_(std::move(program)),
-      peers_(peers),
-      has_logits_(program_.logits != OCTAVO_NONE),
-      arena_bytes_(plan_arena(program_, limits)),
-      survey_{.device = device_.describe(),
-              .limits = limits,
-              .footprint = {.size = sizeof(OctavoFootprint)},
-              .dtype = program_.dtype,
-              .vocab_size = program_.vocab_size,
-              .attention_parity = attention_parity(program_),
-              .backend = device_.backend(),
-              .passed_over = device_.passed_over()},
-      model_(nullptr, device_.table().unload) {
-  for (const OctavoCacheGroup& group : program_.cache_groups) {
-    survey_.cache_groups.push_back(group.window > 0 ? CacheGroup::sliding_window(group.window)
-                                                    : CacheGroup::full_attention());
-  }
-  with_description([&](const OctavoProgram& description) {
-    device_.call(&OctavoBackend::measure, device_.handle(), &description, &survey_.footprint);
-  });
+      checkpoints_(std::move(programs.checkpoints)),
+      survey_(survey_of(device_, programs)),
+      main_(device_, std::move(programs.main), programs.limits, peers) {
+  survey_.footprint = main_.footprint();
+  survey_.cache_groups = main_.cache_groups();
+  if (programs.encoder) add_encoder(std::move(*programs.encoder));
+  if (programs.draft) add_draft(std::move(*programs.draft), programs.draft_limits);
+}
+
+void Worker::add_encoder(Program program) {
+  survey_.tiles = choose_tile_cache(program.encoder, survey_.limits.tokens);
+  const OctavoFootprint more =
+      encoder_.emplace(device_, std::move(program), survey_.tiles, survey_.limits.tokens).footprint();
+  survey_.footprint.weight_bytes += more.weight_bytes;
+  survey_.footprint.workspace_bytes += more.workspace_bytes;
+}
+
+void Worker::add_draft(Program program, const OctavoLimits& limits) {
+  const int vocab_size = program.vocab_size;
+  const Model& draft = draft_.emplace(device_, std::move(program), limits);
+  survey_.draft = {limits, draft.cache_groups(), vocab_size};
+  survey_.footprint.weight_bytes += draft.footprint().weight_bytes;
+  survey_.footprint.workspace_bytes += draft.footprint().workspace_bytes;
+  survey_.footprint.page_bytes +=
+      ceil_div<uint64_t>(draft.footprint().page_bytes * draft.cache_groups().size(), survey_.cache_groups.size());
 }
 
 void Worker::load() {
-  with_description([&](const OctavoProgram& description) {
-    OctavoModel* model = nullptr;
-    device_.call(&OctavoBackend::load, device_.handle(), &description, &model);
-    model_.reset(model);
-  });
-  values_ = std::move(program_.values);
-  program_ = {};
-  checkpoint_.reset();
+  main_.load();
+  if (encoder_) encoder_->load();
+  if (draft_) draft_->load();
+  checkpoints_.clear();
 }
 
 void Worker::allocate_cache(const CacheSpec& cache) {
-  scheduled_state_pages_ = cache.state_pages;
-  device_.call(&OctavoBackend::allocate_cache, model_.get(), cache.pages, cache.host_pages);
-}
-
-// A state gets as many pages as the stage that needs the most, and the others leave some unused.
-std::vector<OctavoPageUpdate> Worker::fit_states(std::vector<OctavoPageUpdate> updates) const {
-  const int own = survey_.footprint.state_pages, scheduled = scheduled_state_pages_;
-  const auto is_state = [&](const OctavoPageUpdate& update) { return update.group == count(survey_.cache_groups); };
-  std::erase_if(updates, [&](const auto& update) { return is_state(update) && update.index % scheduled >= own; });
-  for (OctavoPageUpdate& update : updates) {
-    if (is_state(update) && update.index >= scheduled) update.index -= scheduled - own;
-  }
-  return updates;
+  main_.allocate_cache(cache);
+  if (draft_) draft_->allocate_cache(survey_.draft.cache_beside(cache));
 }
 
 void Worker::forward(const Step& step) {
-  std::vector<OctavoAdmission> admissions;
-  admissions.reserve(step.admissions.size());
-  for (const Admission& admission : step.admissions) {
-    admissions.push_back({
-        .slot = admission.slot,
-        .length = admission.length,
-        .sampling = admission.sampling.settings,
-        .bias_count = count(admission.sampling.biases),
-        .suppressed_count = count(admission.sampling.suppressed),
-        .biases = admission.sampling.biases.data(),
-        .suppressed = admission.sampling.suppressed.data(),
-        .history_count = count(admission.history),
-        .prompt_count = admission.prompt_count,
-        .history = admission.history.data(),
-    });
+  if (encoder_) encoder_->encode(step.encodings);
+  std::vector<OctavoInset> insets;
+  insets.reserve(step.insets.size());
+  for (const Inset& inset : step.insets) {
+    insets.push_back({inset.first_row, static_cast<int32_t>(inset.features.size()), inset.is_mutual,
+                      encoder_ ? encoder_->gather(inset) : nullptr});
   }
-  const std::vector<OctavoPageUpdate> page_updates = fit_states(step.page_updates);
-  const OctavoStep description = {
-      .size = sizeof description,
-      .admission_count = count(admissions),
-      .page_update_count = count(page_updates),
-      .copy_count = count(step.copies),
-      .span_count = count(step.spans),
-      .token_count = count(step.tokens),
-      .admissions = admissions.data(),
-      .page_updates = page_updates.data(),
-      .copies = step.copies.data(),
-      .spans = step.spans.data(),
-      .tokens = step.tokens.data(),
-  };
-  device_.call(&OctavoBackend::forward, model_.get(), &description);
+  main_.forward(step, insets);
 }
 
-void Worker::sample(const Step& step, std::span<const uint32_t* const> masks) {
-  const OctavoQueries queries = {.size = sizeof queries,
-                                 .count = has_logits_ ? count(step.queries) : 0,
-                                 .rows = step.queries.data(),
-                                 .masks = masks.empty() ? nullptr : masks.data()};
-  device_.call(&OctavoBackend::sample, model_.get(), &queries);
-}
-
-StepResult Worker::wait(const Step& step) {
-  OctavoAnswers answers = {.size = sizeof answers};
-  device_.call(&OctavoBackend::wait, model_.get(), &answers);
-  sparse_tally_ = {answers.kept_keys, answers.causal_keys};
-  if (!has_logits_) return {};
-  OCTAVO_CHECK(answers.count == count(step.queries));
-
-  StepResult result(answers.count);
-  for (int row = 0; row < answers.count; ++row) {
-    const OctavoAnswer& answer = answers.rows[row];
-    if (answer.token < 0 || answer.token >= survey_.vocab_size) {
-      throw DeviceError("{}: the device drew {}, which is not a token", device_.backend(), answer.token);
+std::vector<StepResult> Worker::run_draft(const std::vector<Step>& steps) {
+  Model& draft = draft_.value();
+  std::vector<StepResult> results;
+  for (size_t started = 0; results.size() < steps.size();) {
+    for (; started < steps.size() && std::cmp_less(started - results.size(), max_steps_in_flight()); ++started) {
+      draft.forward(steps[started]);
+      draft.sample(steps[started]);
     }
-    result[row].token = answer.token;
-    if (step.queries[row].top_logprobs == OCTAVO_NONE) continue;
-    result[row].logprob = answer.logprob;
-    result[row].rank = answer.rank;
-    for (int place = 0; place < step.queries[row].top_logprobs; ++place) {
-      const OctavoLogprob& entry = answers.top[static_cast<size_t>(row) * survey_.limits.top_logprobs + place];
-      result[row].top.push_back({entry.token, entry.logprob});
-    }
+    results.push_back(draft.wait(steps[results.size()]));
   }
-  return result;
-}
-
-std::vector<float> Worker::read_value(int32_t value, int rows) {
-  std::vector<float> numbers(static_cast<size_t>(rows) * values_[value].width);
-  device_.call(&OctavoBackend::read_value, model_.get(), value, rows, numbers.data());
-  return numbers;
+  return results;
 }
 
 }  // namespace octavo

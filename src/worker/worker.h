@@ -2,21 +2,34 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "program/program.h"
-#include "worker/device.h"
+#include "worker/image_encoder.h"
+#include "worker/model.h"
 #include "worker/runner.h"
 
 namespace octavo {
 
-// One rank's program on its device.
+// What one rank runs. The programs may point into the checkpoints.
+struct Programs {
+  std::vector<std::unique_ptr<Checkpoint>> checkpoints;
+  Program main;
+  OctavoLimits limits = {};
+  std::optional<Program> encoder;
+  std::string why_no_encoder;
+  std::optional<Program> draft;
+  OctavoLimits draft_limits = {};
+};
+
+// One rank's programs on its device.
 class Worker final : public Runner {
  public:
-  // Throws DeviceError if the device cannot run the program. That may point into the checkpoint, and
-  // both are dropped once loaded. `peers` must outlive the worker, and needs no functions until then.
-  Worker(Device device, Program program, std::unique_ptr<Checkpoint> checkpoint, const OctavoLimits& limits,
-         const OctavoPeers* peers);
+  // Throws DeviceError if the device cannot run them. `peers` must outlive the worker, and needs no functions until it
+  // loads.
+  Worker(Device device, Programs programs, const OctavoPeers* peers);
+  Worker(const Worker&) = delete;
 
   const Survey& survey() const { return survey_; }
   std::vector<Survey> surveys() const override { return {survey_}; }
@@ -26,30 +39,24 @@ class Worker final : public Runner {
 
   int max_steps_in_flight() const override { return survey_.device.max_steps_in_flight; }
   void forward(const Step& step) override;
-  void sample(const Step& step, std::span<const uint32_t* const> masks) override;
+  void sample(const Step& step, std::span<const uint32_t* const> masks) override { main_.sample(step, masks); }
   // Empty in all but a pipeline's last stage.
-  StepResult wait(const Step& step) override;
-  SparseTally sparse_tally() const override { return sparse_tally_; }
+  StepResult wait(const Step& step) override { return main_.wait(step); }
+  SparseTally sparse_tally() const override { return main_.sparse_tally(); }
+  std::vector<StepResult> run_draft(const std::vector<Step>& steps) override;
 
-  // The first rows of one of the program's `kept_values`, with no step in flight.
-  std::vector<float> read_value(int32_t value, int rows);
+  std::vector<float> read_value(int32_t value, int rows) { return main_.read_value(value, rows); }
 
  private:
-  template <typename Use>
-  void with_description(const Use& use);
-  std::vector<OctavoPageUpdate> fit_states(std::vector<OctavoPageUpdate> updates) const;
+  void add_encoder(Program program);
+  void add_draft(Program program, const OctavoLimits& limits);
 
   Device device_;
-  std::unique_ptr<Checkpoint> checkpoint_;
-  Program program_;
-  const OctavoPeers* peers_;
-  bool has_logits_;
-  uint64_t arena_bytes_;
+  std::vector<std::unique_ptr<Checkpoint>> checkpoints_;  // Until it has loaded.
   Survey survey_;
-  std::vector<OctavoValue> values_;
-  SparseTally sparse_tally_;
-  int scheduled_state_pages_ = 0;
-  std::unique_ptr<OctavoModel, void (*)(OctavoModel*)> model_;
+  Model main_;
+  std::optional<ImageEncoder> encoder_;
+  std::optional<Model> draft_;
 };
 
 }  // namespace octavo

@@ -13,7 +13,7 @@ constexpr int kPageSize = 4;
 std::vector<Digest> hash_pages(const std::vector<TokenId>& tokens, const std::vector<Indivisible>& spans = {},
                                const Digest& scope = {}) {
   PageHashes hashes(scope);
-  hashes.extend(tokens, spans, kPageSize);
+  hashes.extend(tokens, spans, {}, kPageSize);
   return {hashes.digests().begin(), hashes.digests().end()};
 }
 

@@ -11,6 +11,7 @@ import pytest
 from server import serve
 
 DEVICES = ["cpu", "cuda"]
+LACKS = {"cuda": ["images", "adapters", "guesses"]}
 
 
 @functools.cache
@@ -31,6 +32,13 @@ def require(device):
     if os.environ.get("OCTAVO_REQUIRE_DEVICE") == device:
         pytest.fail(reason)
     pytest.skip(f"no {device} device: {reason}")
+
+
+def require_ability(device, ability):
+    """As OctavoDeviceInfo names it."""
+    require(device)
+    if ability in LACKS.get(device, []):
+        pytest.skip(f"the {device} back end lacks {ability}")
 
 
 def serve_ids(model, device, *flags, **options):

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 namespace octavo::test {
 namespace {
@@ -23,6 +24,19 @@ uint64_t hash_visible_tokens(std::span<const TokenId> tokens, size_t row) {
 // A row of a sparse chunk depends on all the chunk's tokens, and on where it begins.
 uint64_t hash_chunk(std::span<const TokenId> tokens) {
   return std::accumulate(tokens.begin(), tokens.end(), tokens.size(), mix);
+}
+
+uint64_t hash_feature(const Digest& tile, int feature) { return mix(tile.front(), feature); }
+
+// 0 for a position that no image has.
+uint64_t hash_image_token(const Job& job, int position) {
+  for (const ImageRun& run : job.images) {
+    if (position < run.begin || position >= run.end) continue;
+    const int feature = run.features()[position - run.begin];
+    if (feature == Image::kNewline) return 1;
+    return hash_feature(run.image->tiles[feature / kFakeFeatures]->digest, feature % kFakeFeatures);
+  }
+  return 0;
 }
 
 ScoredToken score(uint64_t row_hash, TokenId token, int top_logprobs) {
@@ -47,7 +61,8 @@ Outcome run_alone(const Job& job, const CacheSpec& cache) {
   std::vector<TokenId> tokens = job.prompt;
   std::vector<uint64_t> rows;
   for (int position = 0; outcome.ending == Ending::kNone; ++position) {
-    uint64_t hash = hash_visible_tokens(tokens, position);
+    uint64_t hash = mix(hash_visible_tokens(tokens, position), hash_image_token(job, position));
+    if (job.adapter) hash = mix(hash, job.adapter->digest.front());
     for (const auto& [begin, end, kind] : job.indivisible) {
       if (kind != Indivisible::Kind::kSparseChunk || position < begin || position >= end) continue;
       hash = mix(hash, hash_chunk(std::span(tokens).subspan(begin, end - begin)));
@@ -76,16 +91,21 @@ FakeWorker::FakeWorker(const SchedulerOptions& options)
     : options_(options),
       cells_(options.cache.pages * options.cache.page_size),
       host_cells_(options.cache.host_pages * options.cache.page_size),
-      slots_(options.slots) {}
+      slots_(options.slots),
+      banks_(options.banks),
+      places_(options.tiles.places) {}
 
 StepResult FakeWorker::run(const Step& step) {
   ++step_number_;
   check_limits(step);
+  for (const auto& [bank, adapter] : step.bank_updates) banks_.at(bank) = adapter->digest;
+  const std::vector<uint64_t> insets = hash_insets(step);
   for (const Admission& admission : step.admissions) slots_.at(admission.slot) = {admission, admission.length};
+  std::set<std::tuple<int, int, int>> named;
   for (const OctavoPageUpdate& update : step.page_updates) {
+    EXPECT_TRUE(named.emplace(update.slot, update.group, update.index).second);
     const bool is_new = slots_.at(update.slot).pages.insert_or_assign({update.group, update.index}, update.page).second;
-    EXPECT_TRUE(is_new ||
-                (update.group == std::ssize(options_.cache.groups) && update.index >= options_.cache.state_pages));
+    EXPECT_TRUE(is_new || update.group == std::ssize(options_.cache.groups));
   }
   moving_.clear();
   for (const OctavoCopy& copy : step.copies) copy_page(copy);
@@ -95,25 +115,43 @@ StepResult FakeWorker::run(const Step& step) {
   for (const OctavoSpan& span : step.spans) {
     Slot& slot = slots_.at(span.slot);
     std::vector<TokenId> tokens(remaining.begin(), remaining.begin() + span.token_count);
+    const size_t first_row = step.tokens.size() - remaining.size();
     remaining = remaining.subspan(span.token_count);
+    slot.length -= span.rewind;
+    bool guesses_hold = true;
     std::ranges::replace(tokens, OCTAVO_NONE, slot.last_drawn);
     for (int row = 0; row < span.token_count; ++row) {
-      const uint64_t hash = compute_row(span, tokens, row);
+      const uint64_t hash = compute_row(span, tokens, row, insets[first_row + row]);
       if (row < span.token_count - span.output_count) continue;
       OctavoQuery query = step.queries.at(result.size());
       if (query.token == OCTAVO_NONE) {
-        EXPECT_EQ(row, span.token_count - 1);
+        EXPECT_GE(row, span.token_count - 1 - span.guesses);
         Admission& admission = slot.admission;
-        query.token = slot.last_drawn = draw(hash, admission.sampling, admission.history, admission.prompt_count);
-        admission.history.push_back(query.token);
+        query.token = draw(hash, admission.sampling, admission.history, admission.prompt_count);
+        if (guesses_hold) admission.history.push_back(slot.last_drawn = query.token);
+        guesses_hold = guesses_hold && row + 1 < span.token_count && tokens[row + 1] == query.token;
       }
       result.push_back(score(hash, query.token, query.top_logprobs));
     }
-    EXPECT_LE(slot.length, span.length_bound);
+    EXPECT_EQ(slot.length, span.length_bound);
   }
   EXPECT_TRUE(remaining.empty());
   EXPECT_EQ(result.size(), step.queries.size());
   return result;
+}
+
+// For each of the step's rows, as hash_image_token.
+std::vector<uint64_t> FakeWorker::hash_insets(const Step& step) {
+  EXPECT_LE(std::ssize(step.encodings), options_.tiles.tiles_per_step);
+  for (const auto& [place, tile] : step.encodings) places_.at(place) = tile->digest;
+  std::vector<uint64_t> hashes(step.tokens.size());
+  for (const Inset& inset : step.insets) {
+    for (int row = inset.first_row; const int feature : inset.features) {
+      hashes.at(row++) =
+          feature == Image::kNewline ? 1 : hash_feature(places_.at(feature / kFakeFeatures), feature % kFakeFeatures);
+    }
+  }
+  return hashes;
 }
 
 void FakeWorker::check_limits(const Step& step) const {
@@ -157,10 +195,11 @@ FakeWorker::Cell& FakeWorker::state_cell(int slot, int entry) {
   return cell(slot, static_cast<int>(options_.cache.groups.size()), entry * options_.cache.page_size);
 }
 
-uint64_t FakeWorker::compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row) {
+uint64_t FakeWorker::compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row, uint64_t inset) {
   const std::vector<CacheGroup>& groups = options_.cache.groups;
   const int position = slots_[span.slot].length++;
-  uint64_t hash = hash_visible_tokens(tokens, row);
+  uint64_t hash = mix(hash_visible_tokens(tokens, row), inset);
+  if (const int bank = slots_[span.slot].admission.bank; bank != OCTAVO_NONE) hash = mix(hash, banks_.at(bank).front());
   if (span.is_sparse != 0) hash = mix(hash, hash_chunk(tokens));
   bool read_too_soon = false;
   for (int group = 0; group < std::ssize(groups); ++group) {

@@ -16,6 +16,8 @@ inline constexpr TokenId kFakeVocabulary = 6;
 // A run of tokens from this id up is an indivisible span: each sees the whole run.
 inline constexpr TokenId kFirstImageToken = 100;
 
+inline constexpr int kFakeFeatures = 3;  // Of a tile.
+
 struct Outcome {
   std::vector<ScoredToken> tokens;
   std::vector<ScoredToken> prompt_logprobs;
@@ -50,13 +52,16 @@ class FakeWorker {
   void copy_page(const OctavoCopy& copy);
   Cell& cell(int slot, int group, int position);
   Cell& state_cell(int slot, int entry);
-  uint64_t compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row);
+  std::vector<uint64_t> hash_insets(const Step& step);
+  uint64_t compute_row(const OctavoSpan& span, std::span<const TokenId> tokens, int row, uint64_t inset);
 
   SchedulerOptions options_;
   std::vector<Cell> cells_;
   std::vector<Cell> host_cells_;
   std::set<PageId> moving_;  // Pages that are copied beside this step.
   std::vector<Slot> slots_;
+  std::vector<Digest> banks_;
+  std::vector<Digest> places_;
   int step_number_ = 0;
 };
 

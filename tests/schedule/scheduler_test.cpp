@@ -1,217 +1,7 @@
-#include "schedule/scheduler.h"
-
-#include <gtest/gtest.h>
-
-#include <numeric>
-#include <random>
-#include <set>
-
-#include "schedule/fake_worker.h"
-#include "step/sparse.h"
+#include "schedule/rig.h"
 
 namespace octavo::test {
 namespace {
-
-// Drives a scheduler as the engine does, and records what comes out.
-class Rig {
- public:
-  explicit Rig(const SchedulerOptions& options, size_t depth = 2)
-      : scheduler(options), worker_(options), depth_(depth) {}
-
-  // Queues steps up to the depth, then runs the oldest.
-  void step() {
-    while (in_flight_.size() < depth_) {
-      std::optional<Step> next = scheduler.schedule();
-      if (!next) break;
-      in_flight_.push_back(std::move(*next));
-    }
-    if (in_flight_.empty()) {
-      ASSERT_TRUE(scheduler.is_idle());
-      return;
-    }
-    steps.push_back(std::move(in_flight_.front()));
-    in_flight_.pop_front();
-    for (Progress& progress : scheduler.retire(worker_.run(steps.back()))) record(std::move(progress));
-  }
-
-  void drain() {
-    for (int i = 0; i < 100000 && !scheduler.is_idle() && !testing::Test::HasFailure(); ++i) step();
-    ASSERT_TRUE(scheduler.is_idle());
-    scheduler.check_idle();
-    scheduler.pages().check_integrity();
-  }
-
-  size_t computed_tokens() const {
-    return std::accumulate(steps.begin(), steps.end(), size_t{0},
-                           [](size_t sum, const Step& step) { return sum + step.tokens.size(); });
-  }
-
-  Scheduler scheduler;
-  std::vector<Step> steps;
-  std::map<SequenceId, Outcome> outcomes;
-  std::vector<SequenceId> finish_order;
-
- private:
-  void record(Progress progress) {
-    Outcome& outcome = outcomes[progress.id];
-    EXPECT_EQ(outcome.ending, Ending::kNone);
-    if (outcome.tokens.empty()) outcome = {{}, progress.prompt_logprobs, Ending::kNone, progress.cached_tokens};
-    outcome.tokens.push_back(std::move(progress.token));
-    outcome.ending = progress.ending;
-    if (progress.ending != Ending::kNone) finish_order.push_back(progress.id);
-  }
-
-  FakeWorker worker_;
-  size_t depth_;
-  std::deque<Step> in_flight_;
-};
-
-SchedulerOptions roomy() {
-  return {.cache = {.page_size = 4, .pages = 2000, .groups = {CacheGroup::full_attention()}, .longest_span = 64},
-          .slots = 16,
-          .step_tokens = 64,
-          .step_outputs = 16,
-          .attention_parity = 1e9};
-}
-
-Job make_job(SequenceId id, int prompt_length, int max_tokens, TokenId first_token = 0) {
-  Job job = {
-      .id = id, .prompt = std::vector<TokenId>(prompt_length, 1), .cache_scope = Digest{}, .max_tokens = max_tokens};
-  job.prompt.front() = first_token;
-  job.sampling.settings.noise_key = id;
-  return job;
-}
-
-class RandomWorkload {
- public:
-  static constexpr int kLongestPrompt = 40;
-  static constexpr int kMostTokens = 40;
-  static constexpr int kLongestImage = 7;
-
-  explicit RandomWorkload(unsigned seed) : random_(seed), has_images_(one_in(3)) {
-    if (!has_images_ && one_in(3)) chunks_ = {between(2, kLongestImage), between(0, 12)};
-  }
-
-  int between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
-  bool one_in(int odds) { return between(1, odds) == 1; }
-
-  SchedulerOptions options() {
-    std::vector groups = {CacheGroup::full_attention(), CacheGroup::sliding_window(between(1, 12)),
-                          CacheGroup::sliding_window(between(1, 30))};
-    std::ranges::shuffle(groups, random_);
-    groups.resize(between(1, 3));
-    const int least_rows = has_images_ ? kLongestImage : std::max(chunks_.length, 1);
-    CacheSpec cache = {.page_size = between(1, 8),
-                       .groups = groups,
-                       .state_pages = one_in(2) ? 0 : between(1, 5),
-                       .longest_span = between(least_rows, 48),
-                       .host_pages = one_in(2) ? 0 : between(1, 300),
-                       .pages_beside_step = between(1, 10)};
-    cache.pages = static_cast<int>(cache.least_pages(kLongestPrompt + kMostTokens)) * (one_in(2) ? 1 : between(2, 8));
-    return {.cache = cache,
-            .slots = between(1, 10),
-            .step_tokens = cache.longest_span,
-            .step_outputs = between(least_rows, 12),
-            .span_tokens = one_in(3) ? between(1, 10) : 0,
-            .attention_parity = one_in(2) ? 1e9 : between(1, 50),
-            .stages = one_in(3) ? between(2, 4) : 1};
-  }
-
-  // Often it begins as an earlier sequence did, through that one's output.
-  Job job(SequenceId id, const CacheSpec& cache) {
-    Job job = {.id = id, .priority = one_in(4) ? between(-1, 1) : 0, .max_tokens = between(1, kMostTokens)};
-    if (!texts_.empty() && !one_in(4)) job.prompt = texts_[between(0, static_cast<int>(texts_.size()) - 1)];
-    job.prompt.resize(std::min<size_t>(job.prompt.size(), between(0, kLongestPrompt)));
-    while (std::ssize(job.prompt) < kLongestPrompt && (job.prompt.empty() || !one_in(6))) {
-      job.prompt.push_back(between(0, 1) + (has_images_ && one_in(2) ? kFirstImageToken : 0));
-    }
-    mark_images(job);
-    mark_chunks(job);
-    if (!one_in(8)) job.cache_scope = Digest{static_cast<uint8_t>(one_in(8))};
-    job.sampling.settings.noise_key = between(0, 2);
-    job.sampling.settings.presence_penalty = one_in(3) ? 1 : 0;
-    if (one_in(3)) job.stop_tokens = {kFakeVocabulary - 1};
-    if (one_in(2)) job.logprobs = 1;
-    if (one_in(5)) job.prompt_logprobs = 2;
-
-    expected[id] = run_alone(job, cache);
-    texts_.push_back(job.prompt);
-    for (const ScoredToken& token : expected[id].tokens) texts_.back().push_back(token.token);
-    return job;
-  }
-
-  std::map<SequenceId, Outcome> expected;
-
- private:
-  static void mark_images(Job& job) {
-    for (int position = 0; position < std::ssize(job.prompt); ++position) {
-      if (job.prompt[position] < kFirstImageToken) continue;
-      if (job.indivisible.empty() || job.indivisible.back().end < position)
-        job.indivisible.push_back({position, position});
-      Indivisible& image = job.indivisible.back();
-      if (image.end - image.begin < kLongestImage) {
-        ++image.end;
-      } else {
-        job.prompt[position] = 0;
-      }
-    }
-  }
-
-  // As SparseChunks would, were these not so short.
-  void mark_chunks(Job& job) const {
-    const auto length = static_cast<int>(job.prompt.size());
-    for (int begin = chunks_.start; chunks_.length > 0 && begin + 2 <= length; begin += chunks_.length) {
-      job.indivisible.push_back({begin, std::min(begin + chunks_.length, length), Indivisible::Kind::kSparseChunk});
-    }
-  }
-
-  std::mt19937 random_;
-  bool has_images_;
-  SparseChunks chunks_;
-  std::vector<std::vector<TokenId>> texts_;
-};
-
-void expect_same(const Outcome& got, Outcome expected, bool was_aborted) {
-  if (was_aborted) {
-    expected.tokens.resize(std::min(got.tokens.size(), expected.tokens.size()));
-  } else {
-    EXPECT_EQ(got.ending, expected.ending);
-    EXPECT_TRUE(got.prompt_logprobs == expected.prompt_logprobs);
-  }
-  EXPECT_TRUE(got.tokens == expected.tokens);
-}
-
-TEST(Scheduler, GivesEveryJobWhatItGetsAloneUnderRandomWorkloads) {
-  uint64_t preemptions = 0;
-  int cached_tokens = 0;
-  std::map<OctavoCopyKind, int> copies;
-  for (unsigned seed = 0; seed < 400 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    RandomWorkload workload(seed);
-    const SchedulerOptions options = workload.options();
-    Rig rig(options, options.stages - 1 + workload.between(1, 3));
-    std::set<SequenceId> aborted;
-    for (int id = 0; id < 30; ++id) {
-      rig.scheduler.add(workload.job(id, options.cache));
-      if (workload.one_in(6)) rig.scheduler.abort(*aborted.insert(workload.between(0, id)).first);
-      for (int steps = workload.one_in(3) ? workload.between(1, 20) : 0; steps > 0; --steps) rig.step();
-    }
-    rig.drain();
-    for (const auto& [id, expected] : workload.expected) {
-      SCOPED_TRACE(id);
-      expect_same(rig.outcomes[id], expected, aborted.contains(id));
-      cached_tokens += rig.outcomes[id].cached_tokens;
-    }
-    preemptions += rig.scheduler.preemptions();
-    for (const Step& step : rig.steps) {
-      for (const OctavoCopy& copy : step.copies) ++copies[copy.kind];
-    }
-  }
-  // The workloads must reach the paths that matter.
-  EXPECT_GT(preemptions, 400);
-  EXPECT_GT(cached_tokens, 10000);
-  EXPECT_EQ(std::ranges::count_if(copies, [](const auto& kind) { return kind.second > 100; }), 5);
-}
 
 TEST(Scheduler, ReadsSparseChunksWhileShortPromptsKeepComing) {
   SchedulerOptions options = roomy();
@@ -437,6 +227,39 @@ TEST(Scheduler, AdmitsByPriorityAndPreemptsTheLeastImportant) {
   rig.drain();
   EXPECT_EQ(rig.finish_order, std::vector<SequenceId>({3, 2, 1, 0}));
   EXPECT_GT(rig.scheduler.preemptions(), 0);
+}
+
+Job adapted_job(SequenceId id, uint8_t adapter, int max_tokens) {
+  Job job = make_job(id, 2, max_tokens);
+  job.cache_scope.reset();
+  job.adapter = std::make_shared<Adapter>(std::to_string(adapter), Digest{adapter});
+  return job;
+}
+
+TEST(Scheduler, FillsStepsWithTheAdapterThatIsInTheBank) {
+  SchedulerOptions options = roomy();
+  options.banks = 1;
+  Rig rig(options);
+  for (int id = 0; id < 2 * options.slots; ++id) rig.scheduler.add(adapted_job(id, id % 2, 3));
+  rig.step();
+  EXPECT_EQ(rig.steps.front().spans.size(), options.slots);
+  EXPECT_EQ(rig.scheduler.running_adapters(), (Scheduler::Census{{"0", options.slots}}));
+  EXPECT_EQ(rig.scheduler.waiting_adapters(), (Scheduler::Census{{"1", options.slots}}));
+  rig.drain();
+  EXPECT_EQ(std::ranges::count_if(rig.steps, [](const Step& step) { return !step.bank_updates.empty(); }), 2);
+}
+
+TEST(Scheduler, GivesABankToAnAdapterWhileAnotherKeepsComing) {
+  SchedulerOptions options = roomy();
+  options.banks = 1;
+  Rig rig(options);
+  rig.scheduler.add(adapted_job(0, 0, 4));
+  rig.scheduler.add(adapted_job(1, 1, 1));
+  for (int id = 2; id < 2 * options.slots; ++id) {
+    rig.scheduler.add(adapted_job(id, 0, 4));
+    rig.step();
+  }
+  EXPECT_EQ(rig.outcomes[1].ending, Ending::kLength);
 }
 
 }  // namespace

@@ -70,14 +70,29 @@ class GrammarFilter final : public TokenFilter {
   }
 
   void accept(TokenId token) override {
+    steps_.push_back({.started_text = starts_text_});
     if (std::ranges::count(setup_->endings, token) > 0) return;  // Under ignore_eos, more follows.
     const Tokenizer& tokenizer = setup_->vocabulary->tokenizer;
     const std::string text =
         std::exchange(starts_text_, false) ? tokenizer.first_token_bytes(token) : tokenizer.token_bytes(token);
     if (!text.empty() && !matcher_.AcceptString(text)) throw Error("the grammar allowed token {} in error", token);
+    steps_.back().moved = !text.empty();
+  }
+
+  void take_back(int count) override {
+    for (; count > 0; --count, steps_.pop_back()) {
+      if (steps_.back().moved) matcher_.Rollback();
+      starts_text_ = steps_.back().started_text;
+    }
   }
 
  private:
+  // What accepting a token did.
+  struct Step {
+    bool started_text;
+    bool moved = false;
+  };
+
   void set(TokenId token, bool is_allowed) {
     uint32_t& word = allowed_[token / 32];
     word = is_allowed ? word | mask_bit(token) : word & ~mask_bit(token);
@@ -99,6 +114,7 @@ class GrammarFilter final : public TokenFilter {
   xgrammar::GrammarMatcher matcher_;
   std::vector<uint32_t> allowed_;
   bool starts_text_;
+  std::vector<Step> steps_;
 };
 
 void describe(const Form& form, std::string& out) {
