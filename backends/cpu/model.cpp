@@ -149,7 +149,7 @@ void Model::update_slots(QueuedStep& step) {
   }
 }
 
-void Model::form_batch(const QueuedStep& step) {
+void Model::form_batch(QueuedStep& step) {
   batch_.rows.clear();
   batch_.spans.clear();
   batch_.outputs.clear();
@@ -161,7 +161,8 @@ void Model::form_batch(const QueuedStep& step) {
     batch_.spans.push_back({row, span.token_count, span.snapshot_after, span.is_sparse != 0});
     const int end = row + span.token_count, first_guess = end - span.guesses;
     for (; row < end; ++row) {
-      const int32_t token = step.tokens[row] == OCTAVO_NONE ? slot.last_drawn : step.tokens[row];
+      int32_t& token = step.tokens[row];
+      if (token == OCTAVO_NONE) token = slot.last_drawn;
       const int32_t position = slot.length++;
       batch_.rows.push_back({token, position, span.slot, position, slot.bank, &slot.pages});
       if (row < end - span.output_count) continue;

@@ -62,7 +62,7 @@ class Model {
   Model(Device& device, const OctavoProgram& program, const Bound& bound);
 
   void update_slots(QueuedStep& step);
-  void form_batch(const QueuedStep& step);
+  void form_batch(QueuedStep& step);
   void place_insets(const QueuedStep& step);
   void answer(const QueuedStep& step);
   void record_draws(const QueuedStep& step);

@@ -161,7 +161,7 @@ std::string encoder_faults(const Device& device, const Program& program, int row
   Runner runner(device, program, 2 * rows);
   encode(runner, rows, outputs, {1, 2}, /*of_nans=*/true);
   const Sequence& second = *encode(runner, rows, outputs, {1, 2})[1];
-  const std::string faults = value_faults(runner, stride);
+  std::string faults = value_faults(runner, stride);
   if (!runner.keeps_rule()) return faults;
   return faults + differences(program, second, *encode(runner, rows, outputs, {2})[0]);
 }

@@ -16,8 +16,7 @@ using Logits = std::vector<double>;
 
 Logits without_nans(const std::vector<float>& logits) {
   Logits x(logits.begin(), logits.end());
-  std::ranges::replace_if(
-      x, [](double logit) { return std::isnan(logit); }, -kInfinity);
+  std::ranges::replace_if(x, [](double logit) { return std::isnan(logit); }, -kInfinity);
   return x;
 }
 
