@@ -60,7 +60,9 @@ std::vector<Option> options_of(SparseSearchOptions& search) {
       {"output", &search.output, "The file of patterns to write"},
       {"prompt-file", &search.prompt_file, "A text to read, in place of a made-up task of retrieval"},
       {"input-len", &search.input_len, "Tokens in the prompt; by default 30,000 or as many as fit"},
-      {"budget", &search.budget, "About how many columns and diagonals a head may keep"},
+      {"budget", &search.budget, "About how many columns and diagonals each head may keep; by default 1,024"},
+      {"density", &search.density,
+       "In its place, the share of attention to keep, which goes to the heads that need it most"},
   };
 }
 

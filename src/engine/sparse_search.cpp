@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "base/error.h"
@@ -13,6 +14,7 @@
 #include "engine/deployment.h"
 #include "engine/loading.h"
 #include "engine/ranks.h"
+#include "engine/sparse_candidates.h"
 #include "engine/sparse_prefill.h"
 #include "worker/worker.h"
 
@@ -21,25 +23,6 @@ namespace {
 
 constexpr int kUsualLength = 30'000;
 constexpr int kUsualBudget = 1024;
-// The last rows of each chunk are compared, but for those that the estimate was made from.
-constexpr int kSelectedRows = SparseChunks::kShortest;
-constexpr int kComparedRows = kSelectedRows - OCTAVO_SPARSE_PROBES;
-
-// MInference's, scaled to the budget. Of two that do equally well the earlier wins, so the cheap ones come first.
-std::vector<OctavoPattern> list_candidates(int budget) {
-  const auto scaled = [&](int count) {
-    return static_cast<int>(std::max<int64_t>(int64_t{count} * budget / kUsualBudget, 1));
-  };
-  std::vector<OctavoPattern> candidates = {{OCTAVO_A_SHAPE, scaled(100), scaled(800)}};
-  for (const auto& [columns, diagonals] : {std::pair(30, 800), {100, 750}, {500, 700}, {3500, 100}}) {
-    candidates.push_back({OCTAVO_VERTICAL_SLASH, scaled(columns), scaled(diagonals)});
-  }
-  // It is tried within the budget, but a file cannot make it keep fewer than kUsualBlocks.
-  if (budget >= kUsualBudget) {
-    candidates.push_back({.kind = OCTAVO_BLOCK_SPARSE, .blocks = std::min(budget / OCTAVO_POOLED_KEYS, kUsualBlocks)});
-  }
-  return candidates;
-}
 
 // Made-up records, and then a question about one of them.
 std::vector<TokenId> make_retrieval_prompt(const Tokenizer& tokenizer, int length) {
@@ -59,28 +42,14 @@ std::vector<TokenId> make_retrieval_prompt(const Tokenizer& tokenizer, int lengt
   return tokens;
 }
 
-// The values of one attention layer that are compared, each at the output rows.
+// The values of one attention layer that are compared.
 struct Trial {
   int layer;
   int32_t dense;
-  std::vector<int32_t> sparse;              // For each candidate.
-  std::vector<double> sizes;                // For each head, the dense outputs' sum of squares.
-  std::vector<std::vector<double>> misses;  // Of the differences, for each head and candidate.
+  std::vector<int32_t> sparse;  // For each candidate.
+  std::vector<double> sizes;    // For each head, the dense outputs' sum of squares.
+  Misses misses;
 };
-
-int32_t add_value(Program& program, int32_t like, OctavoRows rows) {
-  OctavoValue value = program.values[like];
-  value.rows = rows;
-  program.values.push_back(value);
-  return static_cast<int32_t>(program.values.size()) - 1;
-}
-
-int32_t add_selection(Program& program, int32_t in) {
-  const int32_t out = add_value(program, in, OCTAVO_ROWS_OUTPUTS);
-  program.ops.push_back({.size = sizeof(OctavoOp), .kind = OCTAVO_OP_SELECT, .select = {in, out}});
-  program.kept_values.push_back(out);
-  return out;
-}
 
 std::vector<Trial> add_trials(Program& program, const std::vector<OctavoPattern>& candidates) {
   std::vector<Trial> trials;
@@ -91,62 +60,87 @@ std::vector<Trial> add_trials(Program& program, const std::vector<OctavoPattern>
     ++layer;
     OctavoAttention& attention = op.attention;
     if (program.cache_groups[attention.cache.group].window > 0) continue;
-    Trial& trial = trials.emplace_back(layer, add_selection(program, attention.out));
+    Trial& trial = trials.emplace_back(layer, program.kept_values.emplace_back(attention.out));
     trial.sizes.resize(attention.heads);
     trial.misses.assign(attention.heads, std::vector<double>(candidates.size()));
     for (const OctavoPattern& candidate : candidates) {
       attention.patterns = program.patterns.emplace_back(attention.heads, candidate).data();
-      attention.out = add_value(program, attention.out, OCTAVO_ROWS_TOKENS);
+      attention.out = static_cast<int32_t>(program.values.size());
+      program.values.push_back(program.values[trial.dense]);
       program.ops.push_back(op);
-      trial.sparse.push_back(add_selection(program, attention.out));
+      trial.sparse.push_back(program.kept_values.emplace_back(attention.out));
     }
   }
   return trials;
 }
 
-void compare(Worker& worker, Trial& trial) {
-  const std::vector<float> dense = worker.read_value(trial.dense, kComparedRows);
-  const size_t heads = trial.sizes.size(), head_dim = dense.size() / kComparedRows / heads;
-  for (size_t i = 0; i < dense.size(); ++i) trial.sizes[i / head_dim % heads] += std::pow(dense[i], 2);
-  for (size_t candidate = 0; candidate < trial.sparse.size(); ++candidate) {
-    const std::vector<float> sparse = worker.read_value(trial.sparse[candidate], kComparedRows);
-    for (size_t i = 0; i < dense.size(); ++i) {
-      trial.misses[i / head_dim % heads][candidate] += std::pow(sparse[i] - dense[i], 2);
+void compare(Worker& worker, int rows, Trial& trial) {
+  const std::vector<float> dense = worker.read_value(trial.dense, rows);
+  const size_t heads = trial.sizes.size(), head_dim = dense.size() / rows / heads;
+  const auto add_squares = [&](const auto& element, const auto& total_of) {
+    for (size_t first = 0; first < dense.size(); first += head_dim) {
+      double sum = 0;
+      for (size_t i = first; i < first + head_dim; ++i) sum += element(i) * element(i);
+      total_of(first / head_dim % heads) += sum;
     }
+  };
+  add_squares([&](size_t i) { return dense[i]; }, [&](size_t head) -> double& { return trial.sizes[head]; });
+  for (size_t candidate = 0; candidate < trial.sparse.size(); ++candidate) {
+    const std::vector<float> sparse = worker.read_value(trial.sparse[candidate], rows);
+    add_squares([&](size_t i) { return sparse[i] - dense[i]; },
+                [&](size_t head) -> double& { return trial.misses[head][candidate]; });
   }
 }
 
 void read_prompt(Worker& worker, Scheduler& scheduler, int length, std::vector<Trial>& trials) {
   ProgressBar progress("searching", 0, length, ProgressBar::Unit::kItems);
-  while (std::optional<Step> step = scheduler.schedule()) {
-    OctavoSpan& span = step->spans.front();
-    const int wanted = span.output_count;
-    if (span.is_sparse != 0) {
-      step->queries.insert(step->queries.begin(), kSelectedRows - wanted, {.top_logprobs = OCTAVO_NONE});
-      span.output_count = kSelectedRows;
-    }
+  while (const std::optional<Step> step = scheduler.schedule()) {
     worker.forward(*step);
     worker.sample(*step, {});
-    const StepResult result = worker.wait(*step);
-    scheduler.retire({result.end() - wanted, result.end()});
-    if (span.is_sparse != 0) {
-      for (Trial& trial : trials) compare(worker, trial);
+    scheduler.retire(worker.wait(*step));
+    const OctavoSpan& span = step->spans.front();
+    for (Trial& trial : trials) {
+      // The rows that the estimate was made from would flatter it.
+      if (span.is_sparse != 0) compare(worker, span.token_count - OCTAVO_SPARSE_PROBES, trial);
     }
     progress.add(span.token_count);
   }
 }
 
+double ratio(double part, double whole) { return part / std::max(whole, std::numeric_limits<double>::min()); }
+
+// A head's misses count as a share of its whole layer's output, so that a head that says little may be sloppy.
+Misses weigh_misses(const std::vector<Trial>& trials) {
+  Misses all;
+  for (const Trial& trial : trials) {
+    const double size = std::accumulate(trial.sizes.begin(), trial.sizes.end(), 0.0);
+    for (const std::vector<double>& head : trial.misses) {
+      for (double& miss : all.emplace_back(head)) miss = ratio(miss, size);
+    }
+  }
+  return all;
+}
+
+std::vector<int> choose_for_density(double density, const std::vector<OctavoPattern>& candidates,
+                                    std::span<const Indivisible> chunks, const Misses& misses) {
+  std::vector<double> densities;
+  densities.reserve(candidates.size());
+  for (const OctavoPattern& candidate : candidates) densities.push_back(density_of(candidate, chunks));
+  if (const double least = std::ranges::min(densities); least > density) {
+    log_warning("--density is {}, but the smallest pattern keeps {:.3f} of so short a prompt", density, least);
+  }
+  return choose_within(density, densities, misses);
+}
+
 // A head's score is 1 less its relative error.
-std::string describe_best(const std::vector<Trial>& trials, const std::vector<OctavoPattern>& candidates,
-                          PatternShape shape) {
+std::string describe(const std::vector<Trial>& trials, const std::vector<OctavoPattern>& candidates,
+                     const std::vector<int>& choices, PatternShape shape) {
   Patterns patterns(shape.layers);
   std::vector<std::vector<double>> scores(shape.layers);
-  for (const Trial& trial : trials) {
-    for (size_t head = 0; const std::vector<double>& misses : trial.misses) {
-      const auto best = std::ranges::min_element(misses);
-      patterns[trial.layer].push_back(candidates[best - misses.begin()]);
-      scores[trial.layer].push_back(
-          1 - std::sqrt(*best / std::max(trial.sizes[head++], std::numeric_limits<double>::min())));
+  for (auto choice = choices.begin(); const Trial& trial : trials) {
+    for (size_t head = 0; head < trial.sizes.size(); ++head, ++choice) {
+      patterns[trial.layer].push_back(candidates[*choice]);
+      scores[trial.layer].push_back(1 - std::sqrt(ratio(trial.misses[head][*choice], trial.sizes[head])));
     }
   }
   return write_patterns(patterns, scores);
@@ -166,6 +160,11 @@ void check_search(const EngineOptions& options, const SparseSearchOptions& searc
                           "sparse-search runs on one rank: --quantization may make the model fit");
   }
   if (options.skip_tokenizer_init) throw InvalidArgument("skip_tokenizer_init", "sparse-search needs the tokenizer");
+  if (search.output.empty()) throw InvalidArgument("output", "--output must name a file");
+  if (search.budget && search.density) throw InvalidArgument("density", "give --budget or --density, not both");
+  if (search.density && !(*search.density > 0 && *search.density <= 1)) {
+    throw InvalidArgument("density", "--density must be above 0 and at most 1, not {}", *search.density);
+  }
   if (search.input_len && *search.input_len < SparseChunks::kShortest) {
     throw InvalidArgument("input_len", "--input-len must be at least {}, not {}", SparseChunks::kShortest,
                           *search.input_len);
@@ -178,11 +177,13 @@ void search_patterns(EngineOptions options, const SparseSearchOptions& search) {
   options.sparse_prefill = "minference";
   options.sparse_prefill_config.clear();
   options.language_model_only = true;
+  options.max_num_seqs = 1;
   check_search(options, search);
-  if (search.output.empty()) throw InvalidArgument("output", "--output must name a file");
   const ResultsFile output(search.output, "output");
   const auto [folder, tokenizer_folder] = locate_folders(options, options.load_format != "dummy");
-  const std::vector<OctavoPattern> candidates = list_candidates(search.budget);
+  const std::vector<OctavoPattern> candidates = search.density
+                                                    ? list_graded_candidates(search.input_len.value_or(kUsualLength))
+                                                    : list_equal_candidates(search.budget.value_or(kUsualBudget));
 
   std::vector<Trial> trials;
   PatternShape shape;
@@ -208,9 +209,12 @@ void search_patterns(EngineOptions options, const SparseSearchOptions& search) {
   }
 
   Scheduler scheduler(choose_scheduling(options, plan, worker->surveys()));
-  scheduler.add(std::move(job));
+  scheduler.add(job);
   read_prompt(*worker, scheduler, length, trials);
-  output.write(describe_best(trials, candidates, shape));
+  const Misses misses = weigh_misses(trials);
+  const std::vector<int> choices =
+      search.density ? choose_for_density(*search.density, candidates, job.indivisible, misses) : choose_best(misses);
+  output.write(describe(trials, candidates, choices, shape));
   log_info("Wrote {}, from a prompt of {} tokens", search.output, length);
 }
 

@@ -13,11 +13,13 @@ struct SparseSearchOptions {
   std::string output = "patterns.json";
   std::string prompt_file;
   std::optional<int> input_len;
-  int budget = 1024;
+  std::optional<int> budget;
+  std::optional<double> density;
 };
 
 // Reads one prompt densely. In each chunk every head also attends with each candidate pattern, and in the end gets the
-// one whose outputs were nearest to the dense ones. Throws as loading a model does.
+// one whose outputs were nearest to the dense ones; or, with a density, nearest for their cost. Throws as loading a
+// model does.
 void search_patterns(EngineOptions options, const SparseSearchOptions& search);
 
 }  // namespace octavo
