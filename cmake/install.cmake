@@ -19,8 +19,8 @@ else()
   set(licenses share/licenses/octavo)
   install(FILES LICENSE DESTINATION ${licenses} COMPONENT runtime)
 endif()
-foreach(package cli11 cpp-httplib fmt libboost-headers libhwy libopenssl-static libutf8proc nlohmann_json pcre2-static
-                yaml-cpp)
+foreach(package cli11 cpp-httplib fmt libboost-headers libhwy libjpeg-turbo libopenssl-static libpng libutf8proc
+                libwebp-base nlohmann_json pcre2-static yaml-cpp zlib)
   install(DIRECTORY ${OCTAVO_DEPS}/licenses/${package} DESTINATION ${licenses} COMPONENT runtime)
 endforeach()
 # picojson's is the head of its one file.

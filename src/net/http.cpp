@@ -62,7 +62,8 @@ struct HttpExchange::Connection {
 };
 
 HttpExchange::HttpExchange(const std::string& method, const Url& url, const Headers& headers,
-                           std::chrono::seconds timeout, const std::string& body, Hangup* hangup)
+                           std::chrono::seconds timeout, const std::string& body, Hangup* hangup,
+                           const std::string& address)
     : connection_(std::make_unique<Connection>()) {
   connection_->route = url.origin();
   connection_->client = make_client(url);
@@ -76,7 +77,9 @@ HttpExchange::HttpExchange(const std::string& method, const Url& url, const Head
 
   httplib::Headers sent(headers.begin(), headers.end());
   std::string target = url.target;
-  if (const std::optional<Url> proxy = proxy_for(url)) {
+  if (!address.empty()) {
+    client.set_hostname_addr_map({{url.host, address}});
+  } else if (const std::optional<Url> proxy = proxy_for(url)) {
     connection_->route += " through the proxy " + proxy->origin();
     client.set_proxy(proxy->host, proxy->port);
     if (!url.secure) target = url.origin() + target;

@@ -28,8 +28,9 @@ class HttpExchange {
  public:
   using Headers = std::map<std::string, std::string>;
 
+  // A numeric `address` is connected to in place of the host's own or a proxy's.
   HttpExchange(const std::string& method, const Url& url, const Headers& headers, std::chrono::seconds timeout,
-               const std::string& body = "", Hangup* hangup = nullptr);
+               const std::string& body = "", Hangup* hangup = nullptr, const std::string& address = "");
   ~HttpExchange();
 
   int status() const;

@@ -18,17 +18,6 @@ bool read_number(std::string_view text, int& number, int base) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-std::string percent_decode(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    int byte = 0;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() && read_number(text.substr(i + 1, 2), byte, 16);
-    result += escaped ? static_cast<char>(byte) : text[i];
-    if (escaped) i += 2;
-  }
-  return result;
-}
-
 }  // namespace
 
 std::optional<Url> Url::parse(std::string_view text) {
@@ -78,6 +67,17 @@ std::string percent_encode(std::string_view text, std::string_view kept) {
     const bool plain =
         std::isalnum(byte) != 0 || std::string_view("-._~").find(c) != kNowhere || kept.find(c) != kNowhere;
     result += plain ? std::string(1, c) : format("%{:02X}", byte);
+  }
+  return result;
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    int byte = 0;
+    const bool escaped = text[i] == '%' && i + 2 < text.size() && read_number(text.substr(i + 1, 2), byte, 16);
+    result += escaped ? static_cast<char>(byte) : text[i];
+    if (escaped) i += 2;
   }
   return result;
 }

@@ -24,6 +24,8 @@ struct Url {
 
 // Escapes all but letters, digits, "-._~" and the characters of `kept`.
 std::string percent_encode(std::string_view text, std::string_view kept = "");
+// What is not an escape stays as it is.
+std::string percent_decode(std::string_view text);
 
 // Of ASCII letters.
 std::string lowercase(std::string_view text);

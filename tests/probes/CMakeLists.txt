@@ -16,3 +16,7 @@ target_link_libraries(checkpoint_probe PRIVATE octavo_checkpoint_hub)
 add_executable(program_probe program_probe.cpp)
 target_link_libraries(program_probe PRIVATE octavo_models)
 target_compile_options(program_probe PRIVATE -O0)
+
+add_executable(media_probe media_probe.cpp)
+target_link_libraries(media_probe PRIVATE octavo_media)
+target_compile_options(media_probe PRIVATE -O0)

@@ -1,5 +1,6 @@
 // Shows the Python tests what src/checkpoint makes of a model:
 //   checkpoint_probe locate MODEL [REVISION [no-weights|no-tokenizer]]   the folder
+//   checkpoint_probe locate ADAPTER REVISION adapter   the folder
 //   checkpoint_probe tensors FOLDER   for each tensor, a JSON line with the SHA-256 of its floats
 // A LoadError is one line on standard error, and the exit status 1.
 
@@ -44,6 +45,8 @@ int main(int argc, char** argv) {
     const auto argument = [&](int index) { return std::string(index < argc ? argv[index] : ""); };
     if (argument(1) == "tensors") {
       octavo::print_tensors(argument(2));
+    } else if (argument(4) == "adapter") {
+      std::puts(octavo::locate_adapter({argument(2), argument(3)}).c_str());
     } else {
       std::puts(
           octavo::locate_model({argument(2), argument(3), argument(4) != "no-weights", argument(4) != "no-tokenizer"})

@@ -1,18 +1,26 @@
 """Fixtures that all the Python tests share."""
 
+import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPT2 = "openai-community/gpt2"
 
 
 def program(name):
     """A program of the build under test, which OCTAVO_BUILD may name."""
     return Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve() / "bin" / name
+
+
+# The Python module of that build.
+PACKAGES = program("octavo").parents[1] / "python"
+sys.path.insert(0, str(PACKAGES))
 
 
 def download(model):
@@ -30,6 +38,14 @@ def chat_model():
 @pytest.fixture(scope="session")
 def gpt2():
     return download(GPT2)
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    """Gives the folder of a family's tiny checkpoint."""
+    from vision_models import save_family
+
+    return functools.cache(lambda family: save_family(family, tmp_path_factory.mktemp(family)))
 
 
 @pytest.fixture(scope="session")

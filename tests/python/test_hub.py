@@ -19,6 +19,7 @@ from mock_hub import MODEL, Handler, MockHub, etag
 
 WEIGHTS = random.Random(0).randbytes(300_000)
 SMALL = {"config.json": b"{}", "generation_config.json": b"{ }", "tokenizer.json": b"[]", "chat_template.jinja": b""}
+SMALL |= {"preprocessor_config.json": b"{  }", "processor_config.json": b"{   }"}
 NEEDED = {**SMALL, "model.safetensors": WEIGHTS}
 UNNEEDED = dict.fromkeys(["README.md", "pytorch_model.bin", "vocab.json", "onnx/config.json", "../config.json"], b"x")
 BLOB = etag("model.safetensors", WEIGHTS)
@@ -71,6 +72,17 @@ def contents(folder):
 
 def ranges(hub):
     return [headers["Range"] for at_storage, _, _, headers in hub.requests if at_storage]
+
+
+def test_an_adapter(hub, client):
+    assert "has no adapter_config.json: it is not an adapter" in client.error(MODEL, "", "adapter")
+    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": WEIGHTS}
+    hub.push({**adapter, **UNNEEDED, "adapter_model.bin": b"x"})
+    assert contents(client.locate(MODEL, "", "adapter")) == adapter
+    assert contents(client.locate(MODEL, "", "adapter", HF_HUB_OFFLINE="1")) == adapter
+    hub.push({"adapter_config.json": b"{}", "adapter_model.bin": b"x"}, "old")
+    assert set(contents(client.locate(MODEL, "old", "adapter"))) == {"adapter_config.json", "adapter_model.bin"}
+    assert "has no adapter_config.json" in client.error(client.home, "", "adapter")
 
 
 def test_downloads_only_what_is_needed_and_only_once(hub, client):

@@ -31,10 +31,11 @@ bool is_model_id(const std::string& text) {
 
 // All that the request needs of these files, but for the weights.
 FileNames small_files(const FileNames& present, const HubRequest& request) {
-  FileNames known{"config.json", "generation_config.json", "quantize_config.json", "quant_config.json"};
+  FileNames known{"config.json",       "generation_config.json",   "quantize_config.json",
+                  "quant_config.json", "preprocessor_config.json", "processor_config.json"};
   if (request.tokenizer) {
     known.insert({"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                  "chat_template.jinja", "chat_template.json", "preprocessor_config.json", "processor_config.json"});
+                  "chat_template.jinja", "chat_template.json"});
     if (!present.contains("tokenizer.json")) known.insert({"vocab.json", "merges.txt", "tokenizer.model"});
   }
   FileNames chosen;
