@@ -6,6 +6,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <sys/eventfd.h>
@@ -58,13 +59,48 @@ struct Handle {
   std::optional<Running> running;
 };
 
-Handle* start(const Model& model, const Request& request, std::vector<TokenId> prompt, std::shared_ptr<Bell> bell,
-              size_t caller) {
+// Python only hands these back.
+struct ImageRuns {
+  std::vector<ImageRun> runs;
+};
+struct AdapterHandle {
+  std::shared_ptr<const Adapter> adapter;
+};
+struct GivenImage {
+  media::ImageSource source;
+};
+
+Images sources_of(std::vector<GivenImage> images) {
+  Images sources;
+  for (GivenImage& image : images) sources.push_back(std::move(image.source));
+  return sources;
+}
+
+std::tuple<std::string, std::vector<TokenId>, ImageRuns> render_chat(const Model& model, std::string_view fields,
+                                                                     std::vector<GivenImage> images) {
+  auto [text, prompt] = model.render_chat(fields, sources_of(std::move(images)));
+  return {std::move(text), std::move(prompt.tokens), ImageRuns{std::move(prompt.images)}};
+}
+
+std::pair<std::vector<TokenId>, ImageRuns> read_prompt(const Model& model, std::string_view fields,
+                                                       std::vector<GivenImage> images) {
+  media::Prompt prompt = model.read_prompt(fields, sources_of(std::move(images)));
+  return {std::move(prompt.tokens), ImageRuns{std::move(prompt.images)}};
+}
+
+AdapterHandle read_adapter(const Model& model, std::string name, const std::string& source) {
+  return {model.read_adapter(std::move(name), source)};
+}
+
+Handle* start(const Model& model, Request request, std::vector<TokenId> tokens, std::optional<ImageRuns> images,
+              const std::optional<AdapterHandle>& adapter, std::shared_ptr<Bell> bell, size_t caller) {
+  if (adapter) request.adapter = adapter->adapter;
+  media::Prompt prompt{std::move(tokens), std::move(images).value_or(ImageRuns{}).runs};
   const auto ring = [target = bell.get(), caller](size_t) { target->ring(caller); };
   std::optional<Running> running;
   {
     const nb::gil_scoped_release release;
-    running.emplace(model.start(request, std::move(prompt), ring));
+    running.emplace(model.start(std::move(request), std::move(prompt), ring));
   }
   return new Handle{std::move(bell), std::move(running)};
 }
@@ -148,19 +184,35 @@ void bind_text(nb::module_& module) {
       .def("apply_template", &Text::apply_template, WithoutGil());
 }
 
+void bind_images(nb::module_& module) {
+  const auto copy = [](const nb::bytes& bytes) { return std::string(bytes.c_str(), bytes.size()); };
+  nb::class_<GivenImage>(module, "Image")
+      .def_static("from_url", [](std::string url) { return GivenImage{media::ImageUrl{std::move(url)}}; })
+      .def_static("from_file", [copy](const nb::bytes& file) { return GivenImage{media::ImageFile{copy(file)}}; })
+      .def_static("from_pixels", [copy](const nb::bytes& pixels, int width, int height, int orientation) {
+        return GivenImage{media::ImagePixels{copy(pixels), width, height, orientation}};
+      });
+  nb::class_<ImageRuns>(module, "ImageRuns").def("__len__", [](const ImageRuns& images) { return images.runs.size(); });
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<Bell>(module, "Bell").def(nb::init()).def("fileno", &Bell::descriptor).def("answer", &Bell::answer);
-  const nb::class_<Request> opaque(module, "Request");
+  const nb::class_<Request> request(module, "Request");
+  const nb::class_<AdapterHandle> adapter(module, "Adapter");
   nb::class_<Handle>(module, "Handle").def("poll", poll).def("close", [](Handle& handle) { handle.running.reset(); });
-  module.def("load", [](std::string_view options) { return Model(options); }, WithoutGil());
+  module.def(
+      "load", [](std::string_view options) { return Model(options); }, WithoutGil());
   nb::class_<Model>(module, "Model")
       .def("max_model_len", [](const Model& model) { return model.info().max_model_len; })
       .def("sampling_defaults", sampling_defaults)
       .def("has_text", &Model::has_text)
       .def("text", &Model::text, nb::rv_policy::copy)
-      .def("render_chat", &Model::render_chat, WithoutGil())
+      .def("render_chat", render_chat, WithoutGil())
+      .def("read_prompt", read_prompt, WithoutGil())
+      .def("read_adapter", read_adapter, WithoutGil())
       .def("read_request", &Model::read_request, WithoutGil())
-      .def("start", start, nb::rv_policy::take_ownership)
+      .def("start", start, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::rv_policy::take_ownership)
       .def("reset_prefix_cache", &Model::reset_prefix_cache);
 }
 
@@ -173,5 +225,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::register_exception_translator(octavo::embed::translate);
   module.attr("version") = OCTAVO_VERSION;
   octavo::embed::bind_text(module);
+  octavo::embed::bind_images(module);
   octavo::embed::bind_model(module);
 }

@@ -49,7 +49,7 @@ class Message {
  public:
   Message(const std::string& role, const std::string& content);
 
-  // Any message of OpenAI's chat API, such as one with tool calls.
+  // Any message of OpenAI's chat API, such as one with tool calls or images.
   static Message from_json(std::string_view json);
   const std::string& json() const { return json_; }
 
@@ -93,6 +93,9 @@ class LLM {
  public:
   // `model` is a checkpoint's folder, or its id on the Hugging Face Hub.
   explicit LLM(const std::string& model, const Options& options = {});
+
+  // The same model, whose requests use a LoRA adapter: a folder or a Hub id. It needs the option enable_lora.
+  LLM with_adapter(const std::string& adapter) const;
 
   // These return at once, and requests that run together are batched. Options that are not given are the
   // model's defaults; without max_tokens, a reply may fill the context.

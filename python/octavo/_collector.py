@@ -4,6 +4,7 @@ import dataclasses
 
 from octavo import _native
 from octavo._model import Prompt
+from octavo.lora.request import LoRARequest
 from octavo.outputs import CompletionOutput, Logprob, PromptLogprobs, RequestOutput
 from octavo.sampling_params import SamplingParams
 
@@ -11,15 +12,24 @@ from octavo.sampling_params import SamplingParams
 class Collector:
     """`output` holds all that has come since the start, or since the last `take_delta`."""
 
-    def __init__(self, request_id: str, prompt: Prompt, params: SamplingParams, text: _native.Text | None) -> None:
+    def __init__(
+        self,
+        request_id: str,
+        prompt: Prompt,
+        params: SamplingParams,
+        text: _native.Text | None,
+        lora: LoRARequest | None,
+    ) -> None:
         self._text = text if params.detokenize else None
         self._scores_prompt = params.prompt_logprobs is not None
         scored = params.logprobs is not None
         choices = [
-            CompletionOutput(index, "", [], 0.0 if scored else None, [] if scored else None)
+            CompletionOutput(index, "", [], 0.0 if scored else None, [] if scored else None, lora_request=lora)
             for index in range(int(params.n or 1))
         ]
-        self.output = RequestOutput(request_id, prompt.text, prompt.token_ids, None, choices, finished=False)
+        self.output = RequestOutput(
+            request_id, prompt.text, prompt.token_ids, None, choices, finished=False, lora_request=lora
+        )
         self._changed: set[int] = set()
 
     def poll(self, handle: _native.Handle) -> bool:

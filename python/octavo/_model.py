@@ -9,16 +9,19 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from octavo import _native
+from octavo._adapters import Adapters
+from octavo._images import detach_images, read_multi_modal_data
 from octavo._values import checked_ids, checked_text, refuse, to_json
 from octavo.sampling_params import GuidedDecodingParams, RequestOutputKind, SamplingParams, StructuredOutputsParams
 from octavo.tokenizer import Tokenizer
 
-_PROMPT_KEYS = ("prompt", "prompt_token_ids", "cache_salt")
+_PROMPT_KEYS = ("prompt", "prompt_token_ids", "cache_salt", "multi_modal_data", "mm_processor_kwargs")
 
 
 class Prompt(NamedTuple):
     text: str | None
     token_ids: list[int]
+    images: _native.ImageRuns | None = None
     cache_salt: str | None = None
 
 
@@ -110,6 +113,7 @@ class Model:
             options = options | {"hf_token": None}
         self.native = _load(to_json(options))
         self.text = self.native.text() if self.native.has_text() else None
+        self.adapters = Adapters(self.native)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -118,7 +122,8 @@ class Model:
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**self.native.sampling_defaults())
 
-    def read_prompt(self, prompt: object, encoding: Encoding) -> Prompt:
+    def read_prompt(self, prompt: object, encoding: Encoding, processor_kwargs: object = None) -> Prompt:
+        """The prompt's own mm_processor_kwargs take the place of `processor_kwargs`."""
         if isinstance(prompt, str):
             prompt = {"prompt": prompt}
         elif isinstance(prompt, list | tuple) or hasattr(prompt, "tolist"):
@@ -126,14 +131,27 @@ class Model:
         if not isinstance(prompt, Mapping):
             raise TypeError(f"a prompt must be a string, token ids, a TextPrompt or a TokensPrompt, not {prompt!r:.80}")
         refuse(**{str(key): True for key, value in prompt.items() if key not in _PROMPT_KEYS and value is not None})
-        text = prompt.get("prompt")
+        text, salt = prompt.get("prompt"), prompt.get("cache_salt")
+        salt = None if salt is None else checked_text("cache_salt", salt)
+        given: str | list[int]
         if "prompt_token_ids" in prompt:
-            ids = checked_ids("prompt_token_ids", prompt["prompt_token_ids"])
+            given = checked_ids("prompt_token_ids", prompt["prompt_token_ids"])
         else:
-            text = checked_text("prompt", text)
-            ids = (self.text or self.native.text()).encode(text, encoding.add_special_tokens in (None, True))
-        salt = prompt.get("cache_salt")
-        return Prompt(text, ids, None if salt is None else checked_text("cache_salt", salt))
+            given = checked_text("prompt", text)
+        add_special_tokens = encoding.add_special_tokens in (None, True)
+        if images := read_multi_modal_data(prompt.get("multi_modal_data")):
+            fields = {
+                "prompt": given,
+                "add_special_tokens": add_special_tokens,
+                "mm_processor_kwargs": prompt.get("mm_processor_kwargs") or processor_kwargs,
+            }
+            return Prompt(text, *self.native.read_prompt(to_json(fields), images), salt)
+        ids = (self.text or self.native.text()).encode(given, add_special_tokens) if isinstance(given, str) else given
+        return Prompt(text, ids, None, salt)
+
+    def read_conversation(self, messages: object, fields: Mapping[str, Any]) -> Prompt:
+        messages, images = detach_images(messages)
+        return Prompt(*self.native.render_chat(to_json({"messages": messages, **fields}), images))
 
     def truncate(self, prompt: Prompt, params: SamplingParams, encoding: Encoding) -> Prompt:
         limit = encoding.truncate_prompt_tokens
@@ -145,6 +163,8 @@ class Model:
         if not isinstance(limit, int) or not 1 <= limit <= context:
             raise ValueError(f"truncate_prompt_tokens must be -1, or from 1 to {context}, not {limit!r}")
         ids = prompt.token_ids
+        if prompt.images and len(ids) > limit:
+            raise ValueError(f"truncate_prompt_tokens is {limit}, but a prompt with images cannot be cut")
         return prompt._replace(token_ids=ids[-limit:] if encoding.truncation_side == "left" else ids[:limit])
 
     def read_request(self, params: object, priority: int, cache_salt: str | None) -> _native.Request:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from octavo.lora.request import LoRARequest
+
 
 @dataclass(slots=True)
 class Logprob:
@@ -26,7 +28,7 @@ class CompletionOutput:
     routed_experts: None = None
     finish_reason: str | None = None  # "stop", "length" or "abort".
     stop_reason: int | str | None = None  # The request's stop token or string that matched.
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
     sampling_mask: None = None
 
     def finished(self) -> bool:
@@ -42,7 +44,7 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool
     metrics: None = None
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
     encoder_prompt: None = None
     encoder_prompt_token_ids: None = None
     num_cached_tokens: int | None = None

@@ -34,7 +34,7 @@ class Runner {
     const size_t window = 2 * static_cast<size_t>(engine_.options().max_num_seqs.value_or(kMostUsualSeqs));
     while (std::optional<Row> row = input_.next()) {
       if (output_.has(row->origin.index)) continue;
-      start(*row);
+      adopt(row->origin, answer(*row));
       poll(false);
       while (open_.size() >= window) poll(true);
     }
@@ -54,15 +54,14 @@ class Runner {
     return api_.answer(row.request, [this, index = row.origin.index] { ready_.ring(index); });
   }
 
-  void start(Row& row) {
-    server::Reply reply = answer(row);
+  void adopt(const Origin& origin, server::Reply reply) {
     if (auto* pending = std::get_if<std::unique_ptr<server::PendingResponse>>(&reply)) {
-      open_.emplace(row.origin.index, OpenRow{row.origin, std::move(*pending)});
-      ready_.ring(row.origin.index);
+      open_.emplace(origin.index, OpenRow{origin, std::move(*pending)});
+      ready_.ring(origin.index);
     } else if (const auto* response = std::get_if<server::HttpResponse>(&reply)) {
-      finish(row.origin, *response);
+      finish(origin, *response);
     } else {
-      finish(row.origin, api_.refuse(400, "stream must be false in a batch"));
+      finish(origin, api_.refuse(400, "stream must be false in a batch"));
     }
   }
 
@@ -70,8 +69,8 @@ class Runner {
     for (const size_t index : ready_.answer(waits)) {
       const auto found = open_.find(index);
       if (found == open_.end() || !found->second.response->poll()) continue;
-      finish(found->second.origin, found->second.response->finish());
-      open_.erase(found);
+      const OpenRow row = std::move(open_.extract(found).mapped());
+      adopt(row.origin, row.response->finish());
     }
   }
 
@@ -105,15 +104,13 @@ void run_batch(const EngineOptions& engine_options, const BatchOptions& options)
   if (options.input_file.empty()) throw InvalidArgument("input-file", "run-batch needs an --input-file (-i)");
   if (options.output_file.empty()) throw InvalidArgument("output-file", "run-batch needs an --output-file (-o)");
   // What can fail quickly comes before the model.
-  const std::optional<std::string> template_source = read_template_source(options.server.chat_template);
-  const server::ChatSettings chat(options.server);
+  const server::ModelSettings settings(engine_options, options.server);
   batch::Input input(options.input_file, batch::identity_of(engine_options));
   batch::Output output(options.output_file, input);
 
   if (output.rows() < input.size()) {
     Engine engine(engine_options);
-    const server::ServedModel model(engine, engine_options.model, options.server.served_model_name, template_source,
-                                    chat);
+    const server::ServedModel model(engine, settings);
     const server::ApiKeys keys({batch::kKey});
     const server::Cors cors(options.server);
     const server::Api api(model, keys, cors, "");

@@ -44,7 +44,7 @@ void set(const Option& option, const YAML::Node& value, bool negated) {
   if (std::holds_alternative<std::vector<std::string>*>(option.target) && !value.IsScalar()) {
     // A blank where the keys should be must not leave the server open.
     if (!value.IsSequence() || value.size() == 0) throw Error("--{} needs a value, or a list of them", option.name);
-    for (const YAML::Node& item : value) option.set(item.Scalar());
+    for (const YAML::Node& item : value) option.set(item.IsMap() ? text_of(item) : item.Scalar());
   } else if (value.IsSequence() && std::holds_alternative<std::vector<int>*>(option.target)) {
     const std::string list = text_of(value);
     option.set(list.substr(1, list.size() - 2));

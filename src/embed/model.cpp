@@ -12,10 +12,8 @@ namespace octavo::embed {
 
 struct Loaded {
   // The arguments are what can fail quickly, before the model is read.
-  Loaded(const Settings& settings, const std::optional<std::string>& template_source, server::ChatSettings chat)
-      : engine(settings.engine),
-        served(engine, settings.engine.model, {}, template_source, std::move(chat)),
-        seed(settings.seed) {
+  Loaded(const Settings& settings, const server::ModelSettings& checked)
+      : engine(settings.engine), served(engine, checked), seed(settings.seed) {
     if (engine.tokenizer() != nullptr) {
       text.emplace(*engine.tokenizer(), engine.info().tokenizer_folder, served.chat_template());
     }
@@ -43,8 +41,7 @@ bool Running::finished() const { return generation_.finished(); }
 
 Model::Model(std::string_view options) {
   const Settings settings = read_settings(options);
-  loaded_ = std::make_shared<Loaded>(settings, read_template_source(settings.chat.chat_template),
-                                     server::ChatSettings(settings.chat));
+  loaded_ = std::make_shared<Loaded>(settings, server::ModelSettings(settings.engine, settings.prompts));
 }
 
 const ModelInfo& Model::info() const { return loaded_->engine.info(); }
@@ -56,9 +53,24 @@ const Text& Model::text() const {
   return *loaded_->text;
 }
 
-std::pair<std::string, std::vector<TokenId>> Model::render_chat(std::string_view fields) const {
-  server::Conversation conversation = read_conversation(loaded_->served, server::Field::parse(fields));
+std::pair<std::string, media::Prompt> Model::render_chat(std::string_view fields, const Images& attached) const {
+  server::Conversation conversation =
+      server::read_conversation({loaded_->served, server::Field::parse(fields)}, attached);
   return {std::move(conversation.text), std::move(conversation.prompt)};
+}
+
+media::Prompt Model::read_prompt(std::string_view fields, const Images& images) const {
+  const auto given = server::Field::parse(fields);
+  const media::Processor& processor = loaded_->served.processor_for("multi_modal_data");
+  const media::Attachments attachments{images, given["mm_processor_kwargs"].json()};
+  const server::Field prompt = given["prompt"];
+  if (!prompt.is_string()) return processor.read(prompt.as<std::vector<TokenId>>(), attachments);
+  loaded_->served.tokenizer_for(prompt);
+  return processor.read(prompt.as<std::string>(), given["add_special_tokens"].value_or(true), attachments);
+}
+
+std::shared_ptr<const Adapter> Model::read_adapter(std::string name, const std::string& source) const {
+  return loaded_->engine.read_adapter(std::move(name), source);
 }
 
 Request Model::read_request(std::string_view fields) const {
@@ -71,12 +83,15 @@ Request Model::read_request(std::string_view fields) const {
   return request;
 }
 
-Running Model::start(Request request, std::vector<TokenId> prompt, const std::function<void(size_t)>& on_ready) const {
+Running Model::start(Request request, media::Prompt prompt, const std::function<void(size_t)>& on_ready) const {
   constexpr uint64_t kSeedStride = 0x9e3779b97f4a7c15;  // Keeps the runs of neighbouring seeds apart.
+  check_fit(prompt, info().max_model_len);
+  request.prompt = std::move(prompt.tokens);
+  request.images = std::move(prompt.images);
   SamplingParams& params = request.params;
-  if (params.max_tokens > 0) params.max_tokens = server::fit_max_tokens(params.max_tokens, prompt.size(), info());
+  if (params.max_tokens > 0)
+    params.max_tokens = server::fit_max_tokens(params.max_tokens, request.prompt.size(), info());
   if (loaded_->seed && !params.seed) params.seed = *loaded_->seed + kSeedStride * ++loaded_->seeds_taken;
-  request.prompt = std::move(prompt);
   std::vector<Request> requests;
   requests.push_back(std::move(request));
   return {loaded_, std::move(loaded_->engine.submit(std::move(requests), on_ready).front())};

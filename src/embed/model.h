@@ -17,10 +17,14 @@
 #include "embed/text.h"
 #include "engine/generation.h"
 #include "engine/model_info.h"
+#include "media/prompt.h"
+#include "media/source.h"
 
 namespace octavo::embed {
 
 struct Loaded;
+
+using Images = std::vector<media::ImageSource>;
 
 // A submitted request, which keeps its model loaded. One thread at a time may use it. Destroying it
 // aborts it. See Generation.
@@ -54,14 +58,22 @@ class OCTAVO_PRIVATE_EXPORT Model {
   bool has_text() const;
 
   // The prompt for `messages` and the other fields of a chat request that shape it: as text, and as tokens.
-  std::pair<std::string, std::vector<TokenId>> render_chat(std::string_view fields) const;
+  // Each part of the type "image_pil" stands for the next of `attached`.
+  std::pair<std::string, media::Prompt> render_chat(std::string_view fields, const Images& attached = {}) const;
 
-  // A request without its prompt, from the fields for sampling, `priority` and `cache_salt`.
+  // From a `prompt` of text or of ids, with a placeholder for each image; and `add_special_tokens` and
+  // `mm_processor_kwargs`.
+  media::Prompt read_prompt(std::string_view fields, const Images& images) const;
+
+  // See Engine::read_adapter.
+  std::shared_ptr<const Adapter> read_adapter(std::string name, const std::string& source) const;
+
+  // A request without its prompt or adapter, from the fields for sampling, `priority` and `cache_salt`.
   Request read_request(std::string_view fields) const;
 
   // As in vLLM's Python API, a max_tokens that does not fit the context is cut to what does. See
   // Engine::submit for `on_ready`, which may be empty.
-  Running start(Request request, std::vector<TokenId> prompt, const std::function<void(size_t)>& on_ready) const;
+  Running start(Request request, media::Prompt prompt, const std::function<void(size_t)>& on_ready) const;
 
   void reset_prefix_cache() const;
 

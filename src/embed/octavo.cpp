@@ -39,8 +39,9 @@ constexpr auto kSamplingNames = std::to_array<std::string_view>({"n",
                                                                  "logprobs",
                                                                  "priority",
                                                                  "cache_salt"});
-constexpr auto kRenderingNames = std::to_array<std::string_view>(
-    {"tools", "documents", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"});
+constexpr auto kRenderingNames =
+    std::to_array<std::string_view>({"tools", "documents", "chat_template", "chat_template_kwargs",
+                                     "add_generation_prompt", "continue_final_message", "mm_processor_kwargs"});
 
 // Our own types of errors are not public, but the rest of them are a std::runtime_error already.
 template <typename Call>
@@ -162,7 +163,15 @@ const std::vector<float>& Reply::logprobs(size_t choice) const { return state_->
 std::string_view Reply::finish_reason(size_t choice) const { return state_->choices.at(choice).finish_reason; }
 
 struct LLM::State {
+  Reply start(media::Prompt prompt, const Options& sampling) const {
+    check_names(sampling, kSamplingNames);
+    Request request = model.read_request(to_object(sampling));
+    request.adapter = adapter;
+    return Reply(std::make_unique<Reply::State>(model.start(std::move(request), std::move(prompt), {})));
+  }
+
   embed::Model model;
+  std::shared_ptr<const Adapter> adapter;
 };
 
 LLM::LLM(const std::string& model, const Options& options) {
@@ -171,16 +180,20 @@ LLM::LLM(const std::string& model, const Options& options) {
   state_ = with_standard_errors([&] { return std::make_shared<const State>(State{embed::Model(to_object(all))}); });
 }
 
+LLM LLM::with_adapter(const std::string& adapter) const {
+  LLM adapted = *this;
+  adapted.state_ = with_standard_errors([&] {
+    return std::make_shared<const State>(State{state_->model, state_->model.read_adapter(adapter, adapter)});
+  });
+  return adapted;
+}
+
 Reply LLM::generate(std::string_view prompt, const Options& sampling) const {
   return generate(encode(prompt), sampling);
 }
 
 Reply LLM::generate(const std::vector<TokenId>& prompt, const Options& sampling) const {
-  return with_standard_errors([&] {
-    check_names(sampling, kSamplingNames);
-    const embed::Model& model = state_->model;
-    return Reply(std::make_unique<Reply::State>(model.start(model.read_request(to_object(sampling)), prompt, {})));
-  });
+  return with_standard_errors([&] { return state_->start({prompt}, sampling); });
 }
 
 Reply LLM::chat(const std::vector<Message>& messages, const Options& sampling, const Options& rendering) const {
@@ -188,7 +201,7 @@ Reply LLM::chat(const std::vector<Message>& messages, const Options& sampling, c
     check_names(rendering, kRenderingNames);
     Options fields = rendering;
     fields.push_back({"messages", Value::from_json('[' + join(messages, ",", &Message::json) + ']')});
-    return generate(state_->model.render_chat(to_object(fields)).second, sampling);
+    return state_->start(state_->model.render_chat(to_object(fields)).second, sampling);
   });
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 std::vector<Option> table_of(Settings& settings) {
   std::vector<Option> table = options_of(settings.engine);
-  for (Option& option : template_options_of(settings.chat)) table.push_back(std::move(option));
+  for (Option& option : prompt_options_of(settings.prompts)) table.push_back(std::move(option));
   table.push_back({"seed", &settings.seed, "Requests without a seed take theirs from this one, in order of arrival"});
   table.push_back({"served-model-name", Ignored{Arity::kMany}, "nothing is served"});
   table.push_back({"reasoning-parser", Unsupported{Arity::kOne, {"none", ""}}});
@@ -28,7 +28,7 @@ std::string as_argument(const server::Field& value) {
 
 Settings read_settings(std::string_view options) {
   Settings settings;
-  settings.chat.trust_request_chat_template = true;
+  settings.prompts.trust_request_chat_template = true;
   const std::vector<Option> table = table_of(settings);
   const auto given = server::Field::parse(options);
   for (const auto& [key, value] : given.members()) {

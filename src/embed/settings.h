@@ -11,7 +11,7 @@ namespace octavo::embed {
 
 struct Settings {
   EngineOptions engine;
-  ServerOptions chat;  // Of which only what concerns templates is used.
+  ServerOptions prompts;  // Of which only what shapes prompts is used.
   std::optional<uint64_t> seed;
 };
 

@@ -51,7 +51,8 @@ std::vector<Option> options_of(EngineOptions& engine) {
        "For auto, the share of a head's attention to keep; by default 0.9"},
       {"sparse-prefill-start", &engine.sparse_prefill_start, "The position up to which prompts are read densely", 0},
       {"sparse-prefill-chunk", &engine.sparse_prefill_chunk, "How many of a prompt's tokens share one estimate"},
-      {"limit-mm-per-prompt", &engine.limit_mm_per_prompt, R"(The most images in a prompt, as in {"image": 4} or image=4)"},
+      {"limit-mm-per-prompt", &engine.limit_mm_per_prompt,
+       R"(The most images in a prompt, as in {"image": 4} or image=4)"},
       {"language-model-only", &engine.language_model_only, "Load no encoder of images, as with a limit of 0"},
       {"enable-lora", &engine.enable_lora, "Let requests use LoRA adapters"},
       {"max-loras", &engine.max_loras, "The most adapters in one step"},
@@ -87,6 +88,7 @@ std::vector<Option> options_of(ServerOptions& server) {
 std::vector<Option> reply_options_of(ServerOptions& server) {
   std::vector<Option> options = {
       {"served-model-name", &server.served_model_name, "Names for the model in requests; replies give the first"},
+      {"lora-modules", &server.lora_modules, "Adapters that requests may name as their model: NAME=PATH, or JSON"},
       {"trust-request-chat-template", &server.trust_request_chat_template, "Let a request bring its own template"},
       {"tool-call-parser", &server.tool_call_parser,
        "hermes, llama3_json, mistral, openai, pythonic, qwen3_coder, none, or auto to go by the template"},
@@ -94,15 +96,21 @@ std::vector<Option> reply_options_of(ServerOptions& server) {
        "deepseek_r1, openai_gptoss, qwen3, none, or auto to go by the template"},
       {"enable-auto-tool-choice", &server.enable_auto_tool_choice, "Not needed: a parser is enough"},
   };
-  for (Option& option : template_options_of(server)) options.push_back(std::move(option));
+  for (Option& option : prompt_options_of(server)) options.push_back(std::move(option));
   return options;
 }
 
-std::vector<Option> template_options_of(ServerOptions& server) {
+std::vector<Option> prompt_options_of(ServerOptions& server) {
   return {
       {"chat-template", &server.chat_template, "A Jinja template, or its file, in place of the model's own"},
       {"default-chat-template-kwargs", &server.default_chat_template_kwargs,
        "A JSON object of variables for the template, unless a request gives them"},
+      {"allowed-media-domains", &server.media.allowed_media_domains,
+       "The only hosts that images may come from, which may be private ones; by default any public host"},
+      {"allowed-local-media-path", &server.media.allowed_local_media_path, "A folder from which file: URLs may read"},
+      {"mm-processor-kwargs", &server.media.mm_processor_kwargs,
+       "A JSON object of settings for the processor of images, such as do_image_splitting"},
+      {"mm-processor-cache-gb", &server.media.mm_processor_cache_gb, "GiB for images that have been processed"},
   };
 }
 

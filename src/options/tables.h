@@ -16,8 +16,8 @@ std::vector<Option> options_of(ServerOptions& server);
 
 // The part of the server's table that shapes replies, however requests arrive.
 std::vector<Option> reply_options_of(ServerOptions& server);
-// The part of that which turns conversations into prompts.
-std::vector<Option> template_options_of(ServerOptions& server);
+// The part of that which turns conversations and images into prompts.
+std::vector<Option> prompt_options_of(ServerOptions& server);
 
 // So that vLLM's launch scripts run, adds those of its flags that the table has no use of its own for.
 std::vector<Option> with_vllm_options(std::vector<Option> options);

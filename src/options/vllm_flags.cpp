@@ -50,29 +50,34 @@ void add_ignored(Table& table) {
                {"enable-log-requests", "disable-log-requests", "disable-log-stats", "disable-uvicorn-access-log"});
   table.ignore(kOne, kLogging, {"uvicorn-log-level", "max-log-len"});
 
-  constexpr const char* kMedia = "Octavo reads only text";
-  table.ignore(kOne, kMedia,
-               {"mm-processor-kwargs", "mm-processor-cache-gb", "allowed-local-media-path"});
-  table.ignore(kMany, kMedia, {"allowed-media-domains"});
+  constexpr const char* kImages = "Octavo works out an image's tokens from the model's own files";
+  table.ignore(kOne, kImages,
+               {"image-input-type", "image-token-id", "image-input-shape", "image-feature-size", "image-processor",
+                "image-processor-revision"});
+  table.ignore(kSwitch, kImages, {"disable-image-processor"});
+  table.ignore(kOne, kTuning, {"mm-processor-cache-type", "mm-encoder-tp-mode", "lora-extra-vocab-size"});
+  table.ignore(kSwitch, kTuning, {"skip-mm-profiling", "disable-mm-preprocessor-cache", "fully-sharded-loras"});
   table.ignore(kOne, "every adapter stays in the host's memory", {"max-cpu-loras"});
 }
 
 void add_unsupported(Table& table) {
   table.refuse(kOne, {"1"}, {"data-parallel-size"});
   table.refuse(kOne, {"0"}, {"cpu-offload-gb"});
-  table.refuse(kOne, {"auto"}, {"chat-template-content-format"});
+  table.refuse(kOne, {"auto"}, {"chat-template-content-format", "lora-dtype"});
+  table.refuse(kOne, {"{}"}, {"media-io-kwargs"});
   table.refuse(kOne, {"auto", "hf"}, {"tokenizer-mode", "config-format"});
   table.refuse(kOne, {"auto", "generate"}, {"runner", "task"});
   table.refuse(kOne, {"auto", "none"}, {"convert"});
   table.refuse(kOne, {"raw_logprobs"}, {"logprobs-mode"});
   table.refuse(kOne, {"assistant"}, {"response-role"});
-  table.refuse(kOne, {},
-               {"pooler-config", "kv-transfer-config",
-                "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
-  table.refuse(kMany, {}, {"lora-modules", "logits-processors"});
-  table.refuse(kSwitch, {"false"},
-               {"enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage",
-                "enable-request-id-headers", "enable-ssl-refresh", "return-tokens-as-token-ids", "grpc"});
+  table.refuse(
+      kOne, {},
+      {"pooler-config", "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
+  table.refuse(kMany, {}, {"logits-processors"});
+  table.refuse(
+      kSwitch, {"false"},
+      {"enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage", "enable-request-id-headers",
+       "enable-ssl-refresh", "return-tokens-as-token-ids", "grpc", "enable-mm-embeds", "interleave-mm-strings"});
 }
 
 }  // namespace

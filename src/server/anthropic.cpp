@@ -17,12 +17,22 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"mcp_servers", "[]"},
 });
 
-void add_texts(Translation& chat, std::string_view role, const Field& content) {
+std::string url_of(const Field& source) {
+  if (!source) source.refuse_type("an object");
+  const auto type = source["type"].as<std::string>();
+  if (type == "url") return source["url"].as<std::string>();
+  if (type != "base64") source["type"].refuse(R"(it must be "base64" or "url")");
+  return "data:;base64," + source["data"].as<std::string>();
+}
+
+// Of the system prompt or of a tool's result.
+void add_content(Translation& chat, std::string_view role, const Field& content) {
   if (content.is_string()) return chat.add_text(role, content);
   if (content && !content.is_list()) content.refuse_type("a string or a list of blocks");
   for (const Field& block : content.items()) {
-    if (block["type"].as<std::string>() != "text") block["type"].refuse("only text is supported here");
-    chat.add_text(role, block["text"]);
+    const auto type = block["type"].as<std::string>();
+    if (type != "text" && type != "image") block["type"].refuse("only text and images are supported here");
+    type == "text" ? chat.add_text(role, block["text"]) : chat.add_image(role, url_of(block["source"]));
   }
 }
 
@@ -30,15 +40,18 @@ void add_block(Translation& chat, std::string_view role, const Field& block) {
   const auto type = block["type"].as<std::string>();
   if (type == "text") {
     chat.add_text(role, block["text"]);
+  } else if (role == "user" && type == "image") {
+    chat.add_image(role, url_of(block["source"]));
   } else if (role == "user" && type == "tool_result") {
     chat.begin_result(block["tool_use_id"]);
-    add_texts(chat, "tool", block["content"]);
+    add_content(chat, "tool", block["content"]);
   } else if (role == "assistant" && type == "tool_use") {
     chat.add_call(block["id"], block["name"], block["input"]);
   } else if (role == "assistant" && type == "thinking") {
     chat.add_reasoning(block["thinking"]);
   } else if (type != "redacted_thinking") {
-    block["type"].refuse("only text, the user's tool_result and the assistant's tool_use and thinking are supported");
+    block["type"].refuse(
+        "only text, the user's image and tool_result, and the assistant's tool_use and thinking are supported");
   }
 }
 
@@ -79,7 +92,7 @@ Translation translate(const Field& body) {
   if (messages.size() == 0) messages.refuse("a conversation needs a message");
 
   Translation chat(body);
-  if (!body["system"].equals(R"("")")) add_texts(chat, "system", body["system"]);
+  if (!body["system"].equals(R"("")")) add_content(chat, "system", body["system"]);
   for (const Field& message : messages.items()) add_message(chat, message);
   chat.continue_assistant(messages);
   add_tools(chat, body);
@@ -93,17 +106,18 @@ Translation translate(const Field& body) {
 
 }  // namespace
 
-Job read_anthropic_message(const ServedModel& model, const Field& body) {
+Job read_anthropic_message(const Call& call) {
+  const auto& [model, body, stop] = call;
   Job job{.field_names = {{"prompt", "messages"}, {"stop", "stop_sequences"}},
           .stream = body["stream"].value_or(false)};
-  auto [request, syntax] = translate(body).read(model, body["max_tokens"], job.field_names);
+  auto [request, syntax] = translate(body).read(call, body["max_tokens"], job.field_names);
   job.format = anthropic_format(model, body, std::move(syntax));
   job.requests.push_back(std::move(request));
   return job;
 }
 
-HttpResponse count_anthropic_tokens(const ServedModel& model, const Field& body) {
-  const size_t count = read_conversation(model, translate(body).body()).prompt.size();
+HttpResponse count_anthropic_tokens(const Call& call) {
+  const size_t count = read_conversation(translate(call.body).applied_to(call)).prompt.tokens.size();
   HttpResponse response;
   JsonWriter(response.body).begin_object().field("input_tokens", count).end_object();
   return response;

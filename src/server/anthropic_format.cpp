@@ -35,7 +35,7 @@ class AnthropicFormat : public BlockFormat {
   AnthropicFormat(const ServedModel& model, const Field& body, parsers::ReplySyntax syntax)
       : BlockFormat(std::move(syntax), "toolu_"),
         id_(make_id("msg_", body["request_id"])),
-        model_name_(model.names().front()),
+        model_name_(model.name_in_reply(body["model"])),
         max_tokens_(body["max_tokens"].as<int>()) {}
 
   HttpResponse error_response(const ApiError& error) const override { return anthropic_error(error); }
@@ -137,7 +137,7 @@ class AnthropicFormat : public BlockFormat {
   }
 
   std::string id_;
-  std::string_view model_name_;
+  std::string model_name_;
   int max_tokens_;
 };
 

@@ -4,14 +4,15 @@
 
 #include "base/join.h"
 #include "server/anthropic_format.h"
+#include "server/content.h"
 #include "server/routes.h"
 
 namespace octavo::server {
 namespace {
 
 using Report = HttpResponse (*)(const ServedModel&);
-using Compute = HttpResponse (*)(const ServedModel&, const Field&);
-using Generate = Job (*)(const ServedModel&, const Field&);
+using Compute = HttpResponse (*)(const Call&);
+using Generate = Job (*)(const Call&);
 
 enum class Errors : uint8_t { kOpenAi, kAnthropic };
 
@@ -21,6 +22,7 @@ struct Route {
   std::variant<Report, Compute, Generate> handler;
   bool needs_key = true;
   Errors errors = Errors::kOpenAi;
+  bool changes_adapters = false;
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -31,6 +33,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/messages/count_tokens", count_anthropic_tokens, true, Errors::kAnthropic},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
+    {.method = "POST", .path = "/v1/load_lora_adapter", .handler = load_lora_adapter, .changes_adapters = true},
+    {.method = "POST", .path = "/v1/unload_lora_adapter", .handler = unload_lora_adapter, .changes_adapters = true},
     {"POST", "/reset_prefix_cache", reset_prefix_cache},
     {"GET", "/v1/models", report_models},
     {"GET", "/health", report_health, false},
@@ -75,6 +79,28 @@ HttpResponse unauthorized(const Route* route) {
   return response;
 }
 
+// All of a request that comes before the engine.
+Errands::Sequel prepare(const Route& route, const Call& call) {
+  const auto respond = [](HttpResponse response) {
+    return [response = std::move(response)](const Wake&) mutable { return std::move(response); };
+  };
+  try {
+    const std::shared_ptr<const Adapter> adapter = call.model.adapter_for(call.body["model"]);
+    if (const auto* compute = std::get_if<Compute>(&route.handler)) return respond((*compute)(call));
+    const auto job = std::make_shared<Job>(std::get<Generate>(route.handler)(call));
+    for (Request& request : job->requests) request.adapter = adapter;
+    return [&route, &engine = call.model.engine(), job](const Wake& wake) -> Reply {
+      try {
+        return start_job(engine, std::move(*job), wake);
+      } catch (const std::exception& error) {
+        return error_response(route, ApiError::from(error));
+      }
+    };
+  } catch (const std::exception& error) {
+    return respond(error_response(route, ApiError::from(error)));
+  }
+}
+
 }  // namespace
 
 Api::Api(const ServedModel& model, const ApiKeys& keys, const Cors& cors, std::string root_path)
@@ -89,6 +115,10 @@ std::optional<HttpResponse> Api::answer_at_once(const HttpRequest& request) cons
   const Route* route = find_route(request, root_path_);
   if ((route == nullptr || route->needs_key) && !keys_.admit(request)) return unauthorized(route);
   if (route == nullptr) return refuse(404, format("there is no route {:.200}", request.path));
+  if (route->changes_adapters && !model_.allows_lora_updates()) {
+    return refuse(404,
+                  format("{} needs OCTAVO_ALLOW_RUNTIME_LORA_UPDATING=1 in the server's environment", route->path));
+  }
   if (route->method != request.method) {
     const std::string methods = methods_of(route->path);
     HttpResponse response =
@@ -104,9 +134,13 @@ Reply Api::answer(const HttpRequest& request, const Wake& wake) const {
   const Route& route = *find_route(request, root_path_);
   try {
     const Field body = Field::parse(request.body);
-    model_.check_name(body["model"]);
-    if (const auto* compute = std::get_if<Compute>(&route.handler)) return (*compute)(model_, body);
-    return start_job(model_.engine(), std::get<Generate>(route.handler)(model_, body), wake);
+    const bool may_wait = route.changes_adapters || (model_.takes_images() && mentions_images(body));
+    if (!may_wait) return prepare(route, {model_, body})(wake);
+    return errands_.start(
+        [&route, &model = model_, body](const std::stop_token& stop) {
+          return prepare(route, {model, body, stop});
+        },
+        wake);
   } catch (const std::exception& error) {
     return error_response(route, ApiError::from(error));
   }

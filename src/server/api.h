@@ -2,6 +2,7 @@
 
 #include "server/api_keys.h"
 #include "server/cors.h"
+#include "server/errands.h"
 #include "server/http.h"
 #include "server/model.h"
 
@@ -23,6 +24,7 @@ class Api : public HttpService {
   const ApiKeys& keys_;
   const Cors& cors_;
   std::string root_path_;
+  mutable Errands errands_;
 };
 
 }  // namespace octavo::server

@@ -18,7 +18,6 @@ constexpr auto kUnsupported = std::to_array<UnsupportedField>({
     {"function_call", R"("none")"},
     {"functions", "[]"},
     {"media_io_kwargs", "{}"},
-    {"mm_processor_kwargs", "{}"},
     {"modalities", R"(["text"])"},
     {"prediction"},
     {"return_assistant_tokens_mask", "false"},
@@ -92,11 +91,12 @@ std::optional<int> read_logprobs(const Field& body) {
 
 }  // namespace
 
-Job read_chat_completion(const ServedModel& model, const Field& body) {
+Job read_chat_completion(const Call& call) {
+  const auto& [model, body, stop] = call;
   refuse_unsupported(body, kUnsupported);
   const std::string_view limit_name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens";
   const std::optional<int> logprobs = read_logprobs(body);
-  auto [request, syntax] = read_chat(model, body, read_max_tokens(body[limit_name], bool(body["prompt_logprobs"])));
+  auto [request, syntax] = read_chat(call, read_max_tokens(body[limit_name], bool(body["prompt_logprobs"])));
   request.params.logprobs = logprobs;
   Job job{.field_names = {{"prompt", "messages"}, {"logprobs", "top_logprobs"}, {"max_tokens", limit_name}},
           .format = std::make_unique<ChatFormat>(model, body, request.params, std::move(syntax)),

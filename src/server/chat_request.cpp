@@ -20,11 +20,11 @@ void stop_at_harmony_endings(SamplingParams& params, const Engine& engine) {
 
 }  // namespace
 
-Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens,
-               std::optional<StructuredOutputs> content) {
+Chat read_chat(const Call& call, std::optional<int> max_tokens, std::optional<StructuredOutputs> content) {
+  const auto& [model, body, stop] = call;
   const ModelInfo& info = model.engine().info();
   SamplingParams params = read_sampling(body, info);
-  Conversation conversation = read_conversation(model, body);
+  Conversation conversation = read_conversation(call);
   std::optional<StructuredOutputs>& outputs = params.structured_outputs;
   add_constraint(outputs, std::move(content));
   auto [syntax, limits] = read_tool_use(body, conversation, outputs && !outputs->form->is_structural_tag);
@@ -38,10 +38,14 @@ Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> m
   }
   params.kept_special_tokens = marker_tokens(syntax.markers(), *model.engine().tokenizer());
 
-  std::vector<TokenId>& prompt = conversation.prompt;
-  Truncation(body, max_tokens.value_or(1), info).apply(prompt);
+  auto& [prompt, images] = conversation.prompt;
+  if (Truncation(body, max_tokens.value_or(1), info).apply(prompt) && !images.empty()) {
+    body["truncate_prompt_tokens"].refuse("a prompt with images cannot be cut");
+  }
+  check_fit(conversation.prompt, info.max_model_len, "messages");
   params.max_tokens = max_tokens ? max_tokens : fit_max_tokens(params.max_tokens, prompt.size(), info);
-  return {{std::move(prompt), std::move(params), body["priority"].value_or(0), read_cache_salt(body)},
+  return {Request{std::move(prompt), std::move(params), body["priority"].value_or(0), read_cache_salt(body),
+                  std::move(images)},
           std::move(syntax)};
 }
 

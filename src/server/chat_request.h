@@ -17,7 +17,6 @@ struct Chat {
 
 // From a body of the chat route, but for its logprobs. `content` is a constraint that another
 // protocol gave. Throws InvalidArgument.
-Chat read_chat(const ServedModel& model, const Field& body, std::optional<int> max_tokens,
-               std::optional<StructuredOutputs> content = {});
+Chat read_chat(const Call& call, std::optional<int> max_tokens, std::optional<StructuredOutputs> content = {});
 
 }  // namespace octavo::server

@@ -136,7 +136,8 @@ std::vector<Field> split_prompts(const Field& prompt, const SamplingParams& para
 
 }  // namespace
 
-Job read_completion(const ServedModel& model, const Field& body) {
+Job read_completion(const Call& call) {
+  const auto& [model, body, stop] = call;
   refuse_unsupported(body, kUnsupported);
   const ModelInfo& info = model.engine().info();
   const bool echo = body["echo"].value_or(false);

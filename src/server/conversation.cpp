@@ -2,23 +2,12 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "server/content.h"
 #include "server/harmony_prompt.h"
+#include "server/job.h"
 
 namespace octavo::server {
 namespace {
-
-Json read_content(const Field& content, bool as_parts) {
-  if (content && !content.is_string() && !content.is_list()) content.refuse_type("a string or a list of parts");
-  const std::vector<Field> parts = content.is_string() ? std::vector{content} : content.items();
-  if (as_parts) {
-    Json list = Json::array();
-    for (const Field& part : parts) list.push_back({{"type", "text"}, {"text", text_of_part(part).as<std::string>()}});
-    return list;
-  }
-  std::string text;
-  for (const Field& part : parts) text += (&part == parts.data() ? "" : "\n") + text_of_part(part).as<std::string>();
-  return text;
-}
 
 Json read_tool_call(const Field& call) {
   const Field function = call["function"];
@@ -28,8 +17,8 @@ Json read_tool_call(const Field& call) {
   return result;
 }
 
-Json read_message(const Field& message, bool as_parts) {
-  Json result = {{"role", message["role"].as<std::string>()}, {"content", read_content(message["content"], as_parts)}};
+Json read_message(const Field& message, ContentReader& contents) {
+  Json result = {{"role", message["role"].as<std::string>()}, {"content", contents.read(message["content"])}};
   for (const Field& call : message["tool_calls"].items()) result["tool_calls"].push_back(read_tool_call(call));
   for (const char* key : {"tool_call_id", "name"}) {
     if (const Field field = message[key]) result[key] = field.as<std::string>();
@@ -78,7 +67,7 @@ Json read_variables(const Field& body, const Json& defaults, std::string_view so
 
 std::string continued_text(const Field& messages, const ChatOptions& options) {
   if (!options.continue_final_message) return "";
-  return read_content(messages.item(messages.size() - 1)["content"], false).get<std::string>();
+  return text_of_content(messages.item(messages.size() - 1)["content"]);
 }
 
 std::optional<parsers::Harmony> harmony_of(const parsers::ToolFormat* calls, const parsers::ReasoningFormat* reasoning,
@@ -92,15 +81,22 @@ std::optional<parsers::Harmony> harmony_of(const parsers::ToolFormat* calls, con
   return parsers::Harmony{.splits_reasoning = reasoning != nullptr, .starts_in_answer = options.continue_final_message};
 }
 
-}  // namespace
-
-Field text_of_part(const Field& part) {
-  if (part.is_string()) return part;
-  const auto type = part["type"].value_or<std::string>("text");
-  if (type == "text" || type == "input_text" || type == "output_text") return part["text"];
-  if (type == "refusal") return part["refusal"];
-  part["type"].refuse("only text is supported");
+media::Prompt tokenize(const Call& call, const std::string& text, std::span<const media::ImageSource> images) {
+  const auto& [model, body, stop] = call;
+  // A template writes its own BOS.
+  const bool add_special_tokens = body["add_special_tokens"].value_or(false);
+  const Field arguments = body["mm_processor_kwargs"];
+  if (arguments && !arguments.is_object()) arguments.refuse_type("an object");
+  if (images.empty()) return {model.tokenizer_for(body["messages"]).encode(text, add_special_tokens)};
+  try {
+    return model.processor_for("messages").read(text, add_special_tokens, {images, arguments.json(), stop});
+  } catch (const InvalidArgument& error) {
+    throw_renamed(error, {{"prompt", "messages"}});
+    throw;
+  }
 }
+
+}  // namespace
 
 Json read_arguments(const Field& arguments) {
   if (!arguments || arguments.equals(R"("")") || arguments.equals(R"("null")")) return Json::object();
@@ -112,7 +108,8 @@ Json read_arguments(const Field& arguments) {
   }
 }
 
-Conversation read_conversation(const ServedModel& model, const Field& body) {
+Conversation read_conversation(const Call& call, std::span<const media::ImageSource> attached) {
+  const auto& [model, body, stop] = call;
   const Field messages = body["messages"];
   if (!messages) messages.refuse_type("a list");
   if (messages.size() == 0) messages.refuse("a conversation needs a message");
@@ -122,10 +119,10 @@ Conversation read_conversation(const ServedModel& model, const Field& body) {
   const std::string_view source = chat_template.source(options);
   const Json variables = read_variables(body, settings.default_variables(), source);
   options.variables = &variables;
-  const bool as_parts = chat_template.wants_content_parts(options);
+  ContentReader contents(model, chat_template.wants_content_parts(options), attached);
 
   Json conversation = Json::array();
-  for (const Field& message : messages.items()) conversation.push_back(read_message(message, as_parts));
+  for (const Field& message : messages.items()) conversation.push_back(read_message(message, contents));
   Json tools;
   if (parsers::is_harmony_template(source)) {
     conversation = harmony_messages(std::move(conversation));
@@ -134,9 +131,7 @@ Conversation read_conversation(const ServedModel& model, const Field& body) {
   const std::string text = chat_template.render(conversation, options);
   const parsers::ToolFormat* calls = settings.tool_format(source);
   const parsers::ReasoningFormat* reasoning = settings.reasoning_format(source);
-  // A template writes its own BOS.
-  const bool add_special_tokens = body["add_special_tokens"].value_or(false);
-  return {model.tokenizer_for(messages).encode(text, add_special_tokens), calls,
+  return {tokenize(call, text, contents.images()), calls,
           parsers::thinking_after(reasoning, text, continued_text(messages, options)),
           harmony_of(calls, reasoning, options), text};
 }

@@ -40,15 +40,21 @@ struct HttpResponse {
 // Asks for a reply to be polled again. It only queues that, so any thread may call it.
 using Wake = std::function<void()>;
 
-// A response that is sent whole, once it is ready.
+class PendingResponse;
+class EventStream;
+
+// Destroyed as soon as its connection closes.
+using Reply = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, std::unique_ptr<EventStream>>;
+
+// A reply of which nothing can be sent yet.
 class PendingResponse {
  public:
   virtual ~PendingResponse() = default;
 
   // Whether it is ready. Runs on an I/O thread.
   virtual bool poll() = 0;
-  // Runs on a worker thread, so it may take its time.
-  virtual HttpResponse finish() = 0;
+  // What takes its place, which may be pending too. Runs on a worker thread, so it may take its time.
+  virtual Reply finish() = 0;
 };
 
 // Server-sent events. A stream is polled only when all that it gave before has been written, so a
@@ -60,9 +66,6 @@ class EventStream {
   // Appends any new events, and returns whether they are the last. Runs on an I/O thread.
   virtual bool poll(std::string& out) = 0;
 };
-
-// Destroyed as soon as its connection closes.
-using Reply = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, std::unique_ptr<EventStream>>;
 
 // Called from many threads at once. Failures are responses: nothing here or above throws.
 class HttpService {

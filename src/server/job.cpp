@@ -109,13 +109,13 @@ class WholeJob : public PendingResponse {
     return error_ || progress_.finished();
   }
 
-  HttpResponse finish() override {
+  Reply finish() override {
     if (error_) return format_->error_response(*error_);
     try {
       std::vector<Choice> choices;
       choices.reserve(outputs_.size());
       for (size_t i = 0; i < outputs_.size(); ++i) choices.push_back(progress_.whole(i, outputs_[i]));
-      return {.body = format_->response(choices, progress_.usage())};
+      return HttpResponse{.body = format_->response(choices, progress_.usage())};
     } catch (const std::exception& error) {
       return format_->error_response(ApiError::from(error));
     }

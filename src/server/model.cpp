@@ -1,30 +1,98 @@
 #include "server/model.h"
 
 #include <algorithm>
+#include <filesystem>
 
+#include "base/environment.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "engine/ranks.h"
+#include "net/url.h"
 #include "server/api_error.h"
 
 namespace octavo::server {
+namespace {
 
-ServedModel::ServedModel(Engine& engine, std::string root, std::vector<std::string> names,
-                         const std::optional<std::string>& template_source, ChatSettings chat_settings)
-    : engine_(engine), root_(std::move(root)), names_(std::move(names)), chat_settings_(std::move(chat_settings)) {
-  if (names_.empty()) names_.push_back(root_);
-  if (engine.tokenizer() == nullptr) return;
+// The flag is a file's path, or the template itself if it looks like one.
+std::optional<std::string> read_template_source(const std::string& flag) {
+  if (flag.empty()) return std::nullopt;
+  std::error_code ignored;
+  const bool is_source = flag.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(flag, ignored);
+  return is_source ? flag : read_text_file(flag);
+}
+
+bool read_lora_updating() {
+  const std::string value =
+      lowercase(environment_variable({"OCTAVO_ALLOW_RUNTIME_LORA_UPDATING", "VLLM_ALLOW_RUNTIME_LORA_UPDATING"}));
+  return value == "1" || value == "true";
+}
+
+}  // namespace
+
+ModelSettings::ModelSettings(const EngineOptions& engine, const ServerOptions& server)
+    : root(engine.model),
+      names(server.served_model_name.empty() ? std::vector{root} : server.served_model_name),
+      template_source(read_template_source(server.chat_template)),
+      chat(server),
+      media(server.media),
+      lora_modules(read_lora_modules(server.lora_modules)),
+      allows_lora_updates(read_lora_updating()) {
+  if (!lora_modules.empty() && !engine.enable_lora) {
+    throw InvalidArgument("lora-modules", "--lora-modules needs --enable-lora");
+  }
+}
+
+ServedModel::ServedModel(Engine& engine, ModelSettings settings)
+    : engine_(engine), settings_(std::move(settings)), adapters_(engine, settings_.names) {
+  load_template();
+  load_processor();
+  for (const LoraModule& module : settings_.lora_modules) adapters_.load(module, false);
+}
+
+void ServedModel::load_template() {
+  if (engine_.tokenizer() == nullptr) return;
   try {
-    chat_template_ = ChatTemplate::load(engine.info().tokenizer_folder, template_source);
+    chat_template_ = ChatTemplate::load(engine_.info().tokenizer_folder, settings_.template_source);
   } catch (const LoadError& error) {
-    if (template_source) throw LoadError("--chat-template: {}", error.what());
+    if (settings_.template_source) throw LoadError("--chat-template: {}", error.what());
     why_no_template_ = "the model's chat template is unusable";
     log_warning("Chat is off, as {}: {}", why_no_template_, error.what());
   }
 }
 
-void ServedModel::check_name(const Field& name) const {
+void ServedModel::load_processor() {
+  const ModelInfo& info = engine_.info();
+  why_no_images_ = info.why_no_images;
+  if (info.max_images == 0) return;
+  try {
+    processor_.emplace(media::Target{info.folder, read_config(engine_.options(), info.folder), info.tile,
+                                     info.max_images, info.max_model_len, engine_.tokenizer()},
+                       settings_.media);
+  } catch (const LoadError& error) {
+    why_no_images_ = error.what();
+    log_warning("Images are off: {}", why_no_images_);
+  }
+}
+
+bool ServedModel::is_model(const std::string& name) const {
+  return name.empty() || std::ranges::count(names(), name) > 0;
+}
+
+std::shared_ptr<const Adapter> ServedModel::adapter_for(const Field& name) const {
   const auto text = name.value_or<std::string>("");
-  if (text.empty() || std::ranges::find(names_, text) != names_.end()) return;
+  if (is_model(text)) return nullptr;
+  if (std::shared_ptr<const Adapter> adapter = adapters_.find(text)) return adapter;
   throw UnknownModel(name.path(), "The model `{:.200}` does not exist.", text);
+}
+
+std::string ServedModel::name_in_reply(const Field& name) const {
+  const auto text = name.value_or<std::string>("");
+  return is_model(text) ? names().front() : text;
+}
+
+const media::Processor& ServedModel::processor_for(const char* field) const {
+  if (!processor_) throw InvalidArgument(field, "images cannot be used: {}", why_no_images_);
+  return *processor_;
 }
 
 const Tokenizer& ServedModel::tokenizer_for(const Field& field) const {
@@ -35,7 +103,7 @@ const Tokenizer& ServedModel::tokenizer_for(const Field& field) const {
 ChatTemplate ServedModel::chat_template_for(const Field& field, const Field& source) const {
   tokenizer_for(field);
   if (source) {
-    if (!chat_settings_.trusts_request_template()) source.refuse("that needs --trust-request-chat-template");
+    if (!settings_.chat.trusts_request_template()) source.refuse("that needs --trust-request-chat-template");
     try {
       return *ChatTemplate::load(engine_.info().tokenizer_folder, source.as<std::string>());
     } catch (const LoadError& error) {

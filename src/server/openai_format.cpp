@@ -32,7 +32,7 @@ OpenAiFormat::OpenAiFormat(const Names& names, const ServedModel& model, const F
     : names_(names),
       id_(make_id(names.id_prefix, body["request_id"])),
       created_(std::time(nullptr)),
-      model_name_(model.names().front()),
+      model_name_(model.name_in_reply(body["model"])),
       logprobs_(model.engine().tokenizer(), body["return_tokens_as_token_ids"].value_or(false)),
       prompt_top_(params.prompt_logprobs),
       return_token_ids_(body["return_token_ids"].value_or(model.engine().tokenizer() == nullptr)),

@@ -51,7 +51,7 @@ class OpenAiFormat : public Format {
   Names names_;
   std::string id_;
   int64_t created_;
-  std::string_view model_name_;
+  std::string model_name_;
   LogprobWriter logprobs_;
   std::optional<int> prompt_top_;
   bool return_token_ids_;

@@ -1,5 +1,10 @@
 // GET /metrics, in Prometheus's text format and with vLLM's names.
 
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "base/join.h"
 #include "server/routes.h"
 
 namespace octavo::server {
@@ -63,8 +68,7 @@ class Page {
   std::string text_;
 };
 
-void write_state(Page& page, const Engine& engine) {
-  const EngineStats stats = engine.stats();
+void write_state(Page& page, const Engine& engine, const EngineStats& stats) {
   page.gauge("num_requests_running", "Sequences that are running.", stats.running);
   page.gauge("num_requests_waiting", "Sequences that are waiting to run.", stats.waiting);
   page.gauge("kv_cache_usage_perc", "The share of the KV cache that is in use, from 0 to 1.",
@@ -74,12 +78,35 @@ void write_state(Page& page, const Engine& engine) {
   page.counter("kv_offload_pages_loaded_total", "Pages that came back from it.", stats.pages_loaded);
   page.counter("sparse_prefill_kept_keys_total", "Keys that tiles of sparse chunks saw.", stats.sparse_kept_keys);
   page.counter("sparse_prefill_causal_keys_total", "Keys that they would have seen densely.", stats.sparse_causal_keys);
+  page.counter("mm_cache_queries_total", "Tiles of images that chunks of prompts have used.", stats.tiles_used);
+  page.counter("mm_cache_hits_total", "Those that did not have to be encoded.",
+               stats.tiles_used - std::min(stats.tiles_encoded, stats.tiles_used));
   const EngineOptions& options = engine.options();
   page.family("cache_config_info", "gauge", "The KV cache's settings, as labels.")
       .sample(1, format(R"(,block_size="{}",cache_dtype="{}",enable_prefix_caching="{}",)"
                         R"(gpu_memory_utilization="{}",num_gpu_blocks="{}")",
                         engine.info().page_size, options.kv_cache_dtype,
                         options.enable_prefix_caching ? "True" : "False", options.gpu_memory_utilization, stats.pages));
+}
+
+// Routers take the sample with the highest value for the latest, since vLLM's is the time of its last change.
+void write_adapters(Page& page, const EngineStats& stats, int max_loras) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  page.family("lora_requests_info", "gauge", "The adapters that sequences use, as labels.")
+      .sample(now.count(),
+              format(R"(,max_lora="{}",running_lora_adapters="{}",waiting_lora_adapters="{}")", max_loras,
+                     escape_label(join(stats.running_adapters, ",")), escape_label(join(stats.waiting_adapters, ","))));
+}
+
+void write_speculation(Page& page, const SpeculationStats& stats, size_t places) {
+  std::vector<uint64_t> accepted = stats.accepted_tokens;
+  accepted.resize(places);
+  page.counter("spec_decode_num_drafts_total", "Drafts that were verified.", stats.drafts);
+  page.counter("spec_decode_num_draft_tokens_total", "Their tokens.", stats.draft_tokens);
+  page.counter("spec_decode_num_accepted_tokens_total", "Those that were accepted.",
+               std::reduce(accepted.begin(), accepted.end()));
+  page.family("spec_decode_num_accepted_tokens_per_pos_total", "counter", "Those, by their place in a draft.");
+  for (size_t place = 0; place < places; ++place) page.sample(accepted[place], format(R"(,position="{}")", place));
 }
 
 void write_counters(Page& page, const Metrics& metrics) {
@@ -126,9 +153,14 @@ void write_histograms(Page& page, const Metrics& metrics) {
 
 HttpResponse report_metrics(const ServedModel& model) {
   Page page(model.names().front());
-  write_state(page, model.engine());
-  write_counters(page, model.engine().metrics());
-  write_histograms(page, model.engine().metrics());
+  const Engine& engine = model.engine();
+  const EngineStats stats = engine.stats();
+  write_state(page, engine, stats);
+  if (engine.options().enable_lora) write_adapters(page, stats, engine.options().max_loras);
+  if (const int places = engine.info().speculative_tokens; places > 0)
+    write_speculation(page, stats.speculation, places);
+  write_counters(page, engine.metrics());
+  write_histograms(page, engine.metrics());
   return {.body = std::move(page).text(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 

@@ -1,6 +1,7 @@
 // /health, /ping, /load, /v1/models, /version and /reset_prefix_cache
 
 #include <ctime>
+#include <optional>
 
 #include "server/json_writer.h"
 #include "server/routes.h"
@@ -25,6 +26,17 @@ void write_permission(JsonWriter& json, std::string_view name, int64_t created) 
   json.end_object();
 }
 
+void write_card(JsonWriter& json, const ServedModel& model, std::string_view name, std::string_view root,
+                const std::optional<std::string>& parent) {
+  const int64_t now = std::time(nullptr);
+  json.begin_object().field("id", name).field("object", "model").field("created", now);
+  // Gateways recognise the dialect by this name.
+  json.field("owned_by", "vllm").field("root", root).field("parent", parent);
+  json.field("max_model_len", model.engine().info().max_model_len);
+  write_permission(json.key("permission").begin_array(), name, now);
+  json.end_array().end_object();
+}
+
 }  // namespace
 
 HttpResponse report_health(const ServedModel& model) {
@@ -38,17 +50,12 @@ HttpResponse report_load(const ServedModel& model) {
 }
 
 HttpResponse report_models(const ServedModel& model) {
-  const int64_t now = std::time(nullptr);
   HttpResponse response;
   JsonWriter json(response.body);
   json.begin_object().field("object", "list").key("data").begin_array();
-  for (const std::string& name : model.names()) {
-    json.begin_object().field("id", name).field("object", "model").field("created", now);
-    // Gateways recognise the dialect by this name.
-    json.field("owned_by", "vllm").field("root", model.root()).field("parent", nullptr);
-    json.field("max_model_len", model.engine().info().max_model_len);
-    write_permission(json.key("permission").begin_array(), name, now);
-    json.end_array().end_object();
+  for (const std::string& name : model.names()) write_card(json, model, name, model.root(), std::nullopt);
+  for (const auto& [name, path, parent] : model.adapters().list()) {
+    write_card(json, model, name, path, parent.empty() ? model.names().front() : parent);
   }
   json.end_array().end_object();
   return response;

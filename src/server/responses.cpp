@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "server/conversation.h"
+#include "server/content.h"
 #include "server/openai_request.h"
 #include "server/responses_format.h"
 #include "server/routes.h"
@@ -30,10 +30,12 @@ void check_supported(const Field& body) {
   }
 }
 
-void add_texts(Translation& chat, std::string_view role, const Field& content) {
+void add_content(Translation& chat, std::string_view role, const Field& content) {
   if (content.is_string()) return chat.add_text(role, content);
   if (!content.is_list()) content.refuse_type("a string or a list of parts");
-  for (const Field& part : content.items()) chat.add_text(role, text_of_part(part));
+  for (const Field& part : content.items()) {
+    is_image_part(part) ? chat.add_image(role, url_of_part(part)) : chat.add_text(role, text_of_part(part));
+  }
 }
 
 void add_message(Translation& chat, const Field& message) {
@@ -42,7 +44,7 @@ void add_message(Translation& chat, const Field& message) {
   if (role != "user" && role != "assistant" && role != "system") {
     message["role"].refuse(R"(it must be "user", "assistant", "system" or "developer")");
   }
-  add_texts(chat, role, message["content"]);
+  add_content(chat, role, message["content"]);
 }
 
 void add_item(Translation& chat, const Field& item) {
@@ -53,7 +55,7 @@ void add_item(Translation& chat, const Field& item) {
     chat.add_call(item["call_id"], item["name"], item["arguments"]);
   } else if (type == "function_call_output") {
     chat.begin_result(item["call_id"]);
-    add_texts(chat, "tool", item["output"]);
+    add_content(chat, "tool", item["output"]);
   } else if (type == "reasoning") {
     const Field parts = item["content"].size() > 0 ? item["content"] : item["summary"];
     for (const Field& part : parts.items()) chat.add_reasoning(part["text"]);
@@ -90,11 +92,12 @@ Translation translate(const Field& body) {
 
 }  // namespace
 
-Job read_response(const ServedModel& model, const Field& body) {
+Job read_response(const Call& call) {
+  const auto& [model, body, stop] = call;
   check_supported(body);
   Job job{.field_names = {{"prompt", "input"}, {"messages", "input"}, {"max_tokens", "max_output_tokens"}},
           .stream = body["stream"].value_or(false)};
-  auto [request, syntax] = translate(body).read(model, body["max_output_tokens"], job.field_names);
+  auto [request, syntax] = translate(body).read(call, body["max_output_tokens"], job.field_names);
   job.format = responses_format(model, body, request.params, std::move(syntax));
   job.requests.push_back(std::move(request));
   return job;

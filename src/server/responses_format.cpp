@@ -25,7 +25,9 @@ std::string settings_of(const ServedModel& model, const Field& body, const Sampl
   if (body["metadata"] && !body["metadata"].is_object()) body["metadata"].refuse_type("an object");
   std::string members;
   JsonWriter json(members);
-  json.field("object", "response").field("created_at", std::time(nullptr)).field("model", model.names().front());
+  json.field("object", "response")
+      .field("created_at", std::time(nullptr))
+      .field("model", model.name_in_reply(body["model"]));
   for (const char* key : {"instructions", "max_output_tokens", "metadata", "reasoning"}) {
     json.key(key).literal(body[key].spelling());
   }

@@ -11,14 +11,16 @@
 
 namespace octavo::server {
 
-Job read_completion(const ServedModel& model, const Field& body);
-Job read_chat_completion(const ServedModel& model, const Field& body);
-Job read_response(const ServedModel& model, const Field& body);
-Job read_anthropic_message(const ServedModel& model, const Field& body);
+Job read_completion(const Call& call);
+Job read_chat_completion(const Call& call);
+Job read_response(const Call& call);
+Job read_anthropic_message(const Call& call);
 
-HttpResponse count_anthropic_tokens(const ServedModel& model, const Field& body);
-HttpResponse tokenize(const ServedModel& model, const Field& body);
-HttpResponse detokenize(const ServedModel& model, const Field& body);
+HttpResponse count_anthropic_tokens(const Call& call);
+HttpResponse tokenize(const Call& call);
+HttpResponse detokenize(const Call& call);
+HttpResponse load_lora_adapter(const Call& call);
+HttpResponse unload_lora_adapter(const Call& call);
 
 // These take no time.
 HttpResponse report_health(const ServedModel& model);

@@ -1,10 +1,8 @@
 #include "server/serve.h"
 
 #include <csignal>
-#include <filesystem>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "net/system.h"
 #include "server/api.h"
@@ -19,19 +17,11 @@ constexpr std::chrono::seconds kFailureGrace{2};
 
 }  // namespace
 
-std::optional<std::string> read_template_source(const std::string& flag) {
-  if (flag.empty()) return std::nullopt;
-  std::error_code ignored;
-  const bool is_source = flag.find_first_of("{}\n") != std::string::npos && !std::filesystem::exists(flag, ignored);
-  return is_source ? flag : read_text_file(flag);
-}
-
 void serve(const EngineOptions& engine_options, const ServerOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();
   // What can fail quickly comes before the model.
-  const std::optional<std::string> template_source = read_template_source(options.chat_template);
-  const server::ChatSettings chat(options);
+  const server::ModelSettings settings(engine_options, options);
   const server::ApiKeys keys(options.api_key);
   const server::Cors cors(options);
   const std::unique_ptr<server::TlsContext> tls = server::TlsContext::from(options);
@@ -39,7 +29,7 @@ void serve(const EngineOptions& engine_options, const ServerOptions& options) {
       options.uds.empty() ? server::Listener(options.host, options.port) : server::Listener(options.uds);
 
   Engine engine(engine_options);
-  const server::ServedModel model(engine, engine_options.model, options.served_model_name, template_source, chat);
+  const server::ServedModel model(engine, settings);
   const server::Api api(model, keys, cors, options.root_path);
   server::HttpServer http(listener, tls.get(), api, {});
   log_info("Serving {} at {}://{}", model.names().front(), tls ? "https" : "http", listener.address());

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/options.h"
+#include "media/options.h"
 
 namespace octavo {
 
@@ -30,10 +30,9 @@ struct ServerOptions {
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   bool enable_auto_tool_choice = false;  // Means nothing: it is always on.
+  std::vector<std::string> lora_modules;
+  MediaOptions media;
 };
-
-// --chat-template is a file's path, or the template itself if it looks like one. Throws LoadError.
-std::optional<std::string> read_template_source(const std::string& flag);
 
 // Loads the model and serves it until SIGINT or SIGTERM. Throws Error if it cannot start, or if the
 // engine fails.

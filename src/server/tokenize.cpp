@@ -8,12 +8,13 @@
 
 namespace octavo::server {
 
-HttpResponse tokenize(const ServedModel& model, const Field& body) {
+HttpResponse tokenize(const Call& call) {
+  const auto& [model, body, stop] = call;
   const Field prompt = body["prompt"];
   if (prompt && body["messages"]) prompt.refuse("messages are given too");
   const Tokenizer& tokenizer = model.tokenizer_for(body["messages"] ? body["messages"] : prompt);
   const std::vector<TokenId> tokens =
-      body["messages"] ? read_conversation(model, body).prompt
+      body["messages"] ? read_conversation(call).prompt.tokens
                        : tokenizer.encode(prompt.as<std::string>(), body["add_special_tokens"].value_or(true));
 
   HttpResponse response;
@@ -31,7 +32,8 @@ HttpResponse tokenize(const ServedModel& model, const Field& body) {
   return response;
 }
 
-HttpResponse detokenize(const ServedModel& model, const Field& body) {
+HttpResponse detokenize(const Call& call) {
+  const auto& [model, body, stop] = call;
   const Field field = body["tokens"];
   const Tokenizer& tokenizer = model.tokenizer_for(field);
   const auto tokens = field.as<std::vector<TokenId>>();

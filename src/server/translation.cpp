@@ -34,6 +34,10 @@ void Translation::add_text(std::string_view role, const Field& text) {
   message_of(role)["content"].push_back(text.as<std::string>());
 }
 
+void Translation::add_image(std::string_view role, std::string url) {
+  message_of(role)["content"].push_back(Json::object({{"image_url", std::move(url)}}));
+}
+
 void Translation::add_reasoning(const Field& text) {
   Json& reasoning = message_of("assistant")["reasoning"];
   if (reasoning.is_null()) {
@@ -98,15 +102,15 @@ void Translation::continue_assistant(const Field& messages) {
   (*json_)["continue_final_message"] = true;
 }
 
-Chat Translation::read(const ServedModel& model, const Field& limit, const FieldNames& names) const {
+Chat Translation::read(const Call& call, const Field& limit, const FieldNames& names) const {
   std::optional<int> max_tokens;
   limit.read(max_tokens);
   if (max_tokens && *max_tokens < 1) limit.refuse("it must be at least 1");
   try {
-    Chat chat = read_chat(model, body(), max_tokens, content_);
+    Chat chat = read_chat(applied_to(call), max_tokens, content_);
     // Agents ask for a fixed, large number, however long the conversation has grown.
     std::optional<int>& fitted = chat.request.params.max_tokens;
-    fitted = fit_max_tokens(fitted, chat.request.prompt.size(), model.engine().info());
+    fitted = fit_max_tokens(fitted, chat.request.prompt.size(), call.model.engine().info());
     return chat;
   } catch (const InvalidArgument& error) {
     throw_renamed(error, names);

@@ -18,6 +18,7 @@ class Translation {
 
   // Each extends the last message if that has the role. Reasoning and calls are the assistant's.
   void add_text(std::string_view role, const Field& text);
+  void add_image(std::string_view role, std::string url);
   void add_reasoning(const Field& text);
   void add_call(const Field& id, const Field& name, const Field& arguments);
   // Begins a message of the role "tool", for add_text to fill.
@@ -41,9 +42,10 @@ class Translation {
   // If the last message is the assistant's, the reply goes on with it. `messages` is named in errors.
   void continue_assistant(const Field& messages);
 
-  Field body() const { return Field::of(json_); }
+  // The same call, with the rewritten body.
+  Call applied_to(const Call& call) const { return {call.model, Field::of(json_), call.stop}; }
   // `limit` is the most tokens to generate, if present. The end of the context may come sooner.
-  Chat read(const ServedModel& model, const Field& limit, const FieldNames& names) const;
+  Chat read(const Call& call, const Field& limit, const FieldNames& names) const;
 
  private:
   bool ends_with(std::string_view role) const;

@@ -56,6 +56,29 @@ TEST(Embed, RendersChat) {
   EXPECT_EQ(reply.token_ids(), (Ids{1, 1}));
 }
 
+TEST(Embed, UsesAnAdapterOnlyInTheCopyThatHasIt) {
+  const std::string header =
+      R"({"base_model.model.transformer.h.0.attn.c_proj.lora_A.weight":
+            {"dtype": "F32", "shape": [1, 64], "data_offsets": [0, 256]},
+          "base_model.model.transformer.h.0.attn.c_proj.lora_B.weight":
+            {"dtype": "F32", "shape": [64, 1], "data_offsets": [256, 512]}})";
+  const uint64_t header_size = header.size();
+  std::string file = std::string(reinterpret_cast<const char*>(&header_size), sizeof header_size) + header;
+  for (int i = 0; i < 128; ++i) file += i % 3 == 0 ? "@@@@" : ">>>>";  // About 3 and 0.2.
+  const test::Scratch folder;
+  folder.write("adapter_model.safetensors", file);
+  folder.write("adapter_config.json", R"({"peft_type": "LORA", "r": 1, "lora_alpha": 8})");
+
+  const auto logprobs = [](const LLM& llm) {
+    return llm.generate("hi", {{"temperature", 0}, {"max_tokens", 1}, {"logprobs", 0}}).wait().logprobs();
+  };
+  const LLM llm = load({{"enable_lora", true}});
+  const std::vector<float> plain = logprobs(llm);
+  EXPECT_NE(logprobs(llm.with_adapter(folder.path())), plain);
+  EXPECT_EQ(logprobs(llm), plain);
+  EXPECT_THROW(load().with_adapter(folder.path()), std::invalid_argument);
+}
+
 TEST(Embed, ThrowsStandardErrorsThatNameTheCause) {
   using Invalid = std::invalid_argument;
   EXPECT_TRUE(throws<Invalid>([] { load({{"max_modle_len", 8}}); }, "max-model-len"));

@@ -352,7 +352,7 @@ def user(*blocks):
 
 
 USE = {"type": "tool_use", "id": "a", "name": "add", "input": {}}
-IMAGE_RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "image"}]}
+DOCUMENT_RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "document"}]}
 
 
 @pytest.mark.parametrize(
@@ -362,10 +362,10 @@ IMAGE_RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": 
         ({"max_tokens": 0}, "max_tokens"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": ""}]}, "messages[0].role"),
-        ({"messages": user({"type": "image"})}, "messages[0].content[0].type"),
+        ({"messages": user({"type": "document"})}, "messages[0].content[0].type"),
         ({"messages": user()}, "messages[0].content"),
         ({"messages": user(USE)}, "messages[0].content[0].type"),
-        ({"messages": user(IMAGE_RESULT)}, "messages[0].content[0].content[0].type"),
+        ({"messages": user(DOCUMENT_RESULT)}, "messages[0].content[0].content[0].type"),
         ({"messages": [*HELLO, {"role": "assistant", "content": [USE]}]}, "messages[1]"),
         ({"system": 1}, "system"),
         ({"stop_sequences": [1]}, "stop_sequences[0]"),
@@ -395,7 +395,7 @@ def test_bad_messages(stub, fields, name):
     [
         ({"input": None}, "input"),
         ({"input": []}, "input"),
-        ({"input": user({"type": "input_image"})}, "input[0].content[0].type"),
+        ({"input": user({"type": "input_file"})}, "input[0].content[0].type"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input[0].type"),
         ({"input": [{"type": "function_call", "call_id": "a", "name": "f", "arguments": "{"}]}, "input[0].arguments"),
         ({"max_output_tokens": -1}, "max_output_tokens"),

@@ -8,8 +8,9 @@ from collections import Counter
 
 import pytest
 
+from devices import serve_ids
 from server import HttpError
-from stub import CONTEXT, DRAWN_TOKEN, FATAL_TOKEN, serve_stub
+from stub import CONTEXT, DRAWN_TOKEN, FATAL_TOKEN, copy_without_weights, serve_stub
 
 COMPLETIONS = "/v1/completions"
 ENDLESS = {"prompt": [5] * 40, "max_tokens": CONTEXT // 2}
@@ -137,6 +138,18 @@ def test_scoring_generates_nothing_and_skips_the_cache(server):
         server.post(COMPLETIONS, {"prompt": [8] * 50, "max_tokens": 0, "prompt_logprobs": 0})
     names = ["prompt_tokens_total", "generation_tokens_total", "prefix_cache_queries_total"]
     assert [growth[name] for name in names] == [50, 0, 0]
+
+
+def test_speculation_and_adapters_show_only_when_they_are_on(server, chat_model, tmp_path):
+    assert not [name for name in scrape(server) if name.startswith(("spec_decode", "lora"))]
+    flags = ["--load-format", "dummy", "--served-model-name", "m", "--spec-method", "ngram", "--spec-tokens", 3]
+    model = copy_without_weights(chat_model, tmp_path, config={"num_hidden_layers": 1})
+    with serve_ids(model, "cpu", *flags) as guessing, changes(guessing) as growth:
+        guessing.post(COMPLETIONS, {"prompt": [7] * 20, "max_tokens": 30, "logit_bias": {"7": 100}})
+    by_place = [growth[f'spec_decode_num_accepted_tokens_per_pos_total,position="{place}"'] for place in range(3)]
+    assert growth["spec_decode_num_drafts_total"] >= by_place[0] >= by_place[1] >= by_place[2] > 0
+    assert growth["spec_decode_num_draft_tokens_total"] >= growth["spec_decode_num_accepted_tokens_total"]
+    assert growth["spec_decode_num_accepted_tokens_total"] == sum(by_place) < 30
 
 
 def test_finish_reasons(server):

@@ -20,18 +20,14 @@ import torch
 import tqdm
 import transformers
 
-from conftest import program
+from conftest import PACKAGES
 from devices import require
+from octavo import LLM, AsyncEngineArgs, AsyncLLMEngine, SamplingParams
+from octavo.inputs import TextPrompt, TokensPrompt
+from octavo.sampling_params import GuidedDecodingParams, RequestOutputKind, StructuredOutputsParams
 from processes import children_of
 from server import serve
 from stub import CONTEXT, DRAWN_TOKEN, FATAL_TOKEN, copy_without_weights
-
-PACKAGES = program("octavo").parents[1] / "python"
-sys.path.insert(0, str(PACKAGES))
-
-from octavo import LLM, AsyncEngineArgs, AsyncLLMEngine, SamplingParams  # noqa: E402
-from octavo.inputs import TextPrompt, TokensPrompt  # noqa: E402
-from octavo.sampling_params import GuidedDecodingParams, RequestOutputKind, StructuredOutputsParams  # noqa: E402
 
 SMALL = {"device": "cpu", "max_model_len": 256, "kv_cache_memory_bytes": 2**26}
 STUB = {"device": "stub", "load_format": "dummy"}
@@ -42,6 +38,13 @@ ENDLESS = SamplingParams(max_tokens=None)
 
 def greedy(**fields):
     return SamplingParams(**{"temperature": 0, "max_tokens": 8} | fields)
+
+
+def last_output(generator):
+    async def drain():
+        return [output async for output in generator][-1]
+
+    return asyncio.run(drain())
 
 
 @pytest.fixture(scope="module")
@@ -266,7 +269,8 @@ def test_a_seed_makes_a_script_repeatable(chat_model):
         ({"max_modle_len": 8}, TypeError, r"no option max_modle_len; did you mean max_model_len\?"),
         ({"port": 80}, TypeError, "no option port"),
         ({"max_model_len": 0}, ValueError, "max_model_len must be a whole number"),
-        ({"enable_lora": True}, ValueError, "does not support enable_lora"),
+        ({"enable_sleep_mode": True}, ValueError, "does not support enable_sleep_mode"),
+        ({"speculative_config": {"method": "oracle", "num_speculative_tokens": 2}}, ValueError, "oracle"),
         ({"dtype": object()}, TypeError, "dtype: .* is not plain data"),
         ({"tokenizer": "/no/such--folder"}, ValueError, "/no/such--folder"),
         ({"device": "abacus"}, RuntimeError, "no abacus back end"),
@@ -287,7 +291,11 @@ def test_bad_options(stub_model, options, kind, message):
         (lambda it: it.generate([5, 2**32 + 1]), ValueError, "4294967297, which is not a token id"),
         (lambda it: it.generate([5, 49152]), ValueError, "token id 49152"),
         (lambda it: it.generate([5, 1.5]), TypeError, "list of integers"),
-        (lambda it: it.generate({"prompt": "Hi", "multi_modal_data": {"image": 1}}), ValueError, "multi_modal_data"),
+        (
+            lambda it: it.generate({"prompt": "Hi", "multi_modal_data": {"image": b""}}),
+            ValueError,
+            "images cannot be used",
+        ),
         (lambda it: it.generate("Hi", [greedy()] * 2), ValueError, "sampling_params has 2 items, for 1"),
         (lambda it: it.generate("Hi", {"n": 1}), TypeError, "must be a SamplingParams"),
         (lambda it: it.generate("Hi", greedy(top_p=2)), ValueError, "top_p must be"),
@@ -297,7 +305,7 @@ def test_bad_options(stub_model, options, kind, message):
         (lambda it: it.generate("Hi", greedy(best_of=3)), ValueError, "best_of"),
         (lambda it: it.generate("Hi", greedy(logits_processors=[print])), ValueError, "logits_processors"),
         (lambda it: it.generate("Hi", greedy(thinking_token_budget=0)), ValueError, "thinking_token_budget"),
-        (lambda it: it.generate("Hi", lora_request=object()), ValueError, "lora_request"),
+        (lambda it: it.generate("Hi", lora_request=object()), TypeError, "lora_request"),
         (lambda it: it.generate("Hi", priority=[1]), ValueError, "scheduling-policy"),
         (lambda it: it.generate("Hi", tokenization_kwargs={"padding": True}), ValueError, "padding"),
         (lambda it: it.chat([]), ValueError, "needs a message"),

@@ -12,6 +12,7 @@ from octavo._model import Encoding, Model
 from octavo._values import refuse
 from octavo.engine.arg_utils import EngineArgs
 from octavo.inputs import PromptType
+from octavo.lora.request import LoRARequest
 from octavo.outputs import RequestOutput
 from octavo.sampling_params import RequestOutputKind, SamplingParams
 from octavo.tokenizer import Tokenizer
@@ -85,14 +86,14 @@ class AsyncLLM:
         prompt: PromptType,
         sampling_params: SamplingParams,
         request_id: str,
-        lora_request: None = None,
+        lora_request: LoRARequest | None = None,
         *,
         tokenization_kwargs: Mapping[str, Any] | None = None,
         trace_headers: None = None,
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields as `output_kind` says; a slow reader gets fewer, larger outputs. Closing or cancelling it aborts."""
-        refuse(lora_request=lora_request, trace_headers=trace_headers)
+        refuse(trace_headers=trace_headers)
         if request_id in self._streams:
             raise ValueError(f"a request with the id {request_id!r} is already running")
         stream = _Stream()
@@ -104,12 +105,13 @@ class AsyncLLM:
             read = model.read_prompt(prompt, encoding)
             request = model.read_request(sampling_params, priority, read.cache_salt)
             read = model.truncate(read, sampling_params, encoding)
-            handle = model.native.start(request, read.token_ids, self._listener.bell, caller)
+            [adapter] = model.adapters.for_requests([lora_request])
+            handle = model.native.start(request, read.token_ids, read.images, adapter, self._listener.bell, caller)
             stream.attach(handle)
-            return handle, Collector(request_id, read, sampling_params, model.text)
+            return handle, Collector(request_id, read, sampling_params, model.text, lora_request)
 
         try:
-            # A long prompt or a new grammar would hold up the other streams.
+            # A long prompt, an image, or a new grammar or adapter would hold up the other streams.
             handle, collector = await asyncio.to_thread(start, self._model)
             kind = sampling_params.output_kind
             while True:

@@ -12,14 +12,16 @@ from octavo import _native
 from octavo._collector import Collector
 from octavo._model import Encoding, Model, Prompt
 from octavo._progress import Progress
-from octavo._values import refuse, to_json
+from octavo._values import refuse
 from octavo.engine.arg_utils import EngineArgs
 from octavo.inputs import PromptType
+from octavo.lora.request import LoRARequest
 from octavo.outputs import RequestOutput
 from octavo.sampling_params import SamplingParams
 from octavo.tokenizer import Tokenizer, is_batch
 
 Conversation: TypeAlias = Sequence[Mapping[str, Any]]
+LoRARequests: TypeAlias = LoRARequest | Sequence[LoRARequest | None] | None
 
 # A signal that another thread takes does not end the wait, and Python handles it only afterwards.
 _SIGNAL_CHECK_MS = 100
@@ -56,10 +58,10 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         priority: Sequence[int] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
-        mm_processor_kwargs: None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
         prompt_token_ids: Sequence[int] | Sequence[Sequence[int]] | None = None,
         prefix_pos: int | Sequence[int | None] | None = None,
     ) -> list[RequestOutput]:
@@ -67,7 +69,6 @@ class LLM:
 
         An error or Ctrl-C aborts them all. `prefix_pos` is needless: shared prefixes are found without it.
         """
-        refuse(lora_request=lora_request, mm_processor_kwargs=mm_processor_kwargs)
         if prompt_token_ids is not None:
             rows = _as_list(prompt_token_ids)
             texts = _one_each("prompts", prompts, len(rows))
@@ -79,15 +80,15 @@ class LLM:
         else:
             given = _as_list(prompts)
         encoding = Encoding.read(tokenization_kwargs)
-        read = _for_each("prompt", given, lambda prompt: self._model.read_prompt(prompt, encoding))
-        return self._run(read, sampling_params, priority, encoding, use_tqdm)
+        read = _for_each("prompt", given, lambda prompt: self._model.read_prompt(prompt, encoding, mm_processor_kwargs))
+        return self._run(read, sampling_params, lora_request, priority, encoding, use_tqdm)
 
     def chat(
         self,
         messages: Conversation | Sequence[Conversation],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequests = None,
         chat_template: str | None = None,
         chat_template_content_format: str = "auto",
         add_generation_prompt: bool | None = None,
@@ -95,14 +96,10 @@ class LLM:
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
-        mm_processor_kwargs: None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Answers a conversation, or a list of them. The prompts are those that the server would make."""
-        refuse(
-            lora_request=lora_request,
-            mm_processor_kwargs=mm_processor_kwargs,
-            chat_template_content_format=chat_template_content_format != "auto",
-        )
+        refuse(chat_template_content_format=chat_template_content_format != "auto")
         encoding = Encoding.read(tokenization_kwargs)
         shared = {
             "chat_template": chat_template,
@@ -111,18 +108,17 @@ class LLM:
             "tools": tools,
             "chat_template_kwargs": chat_template_kwargs,
             "add_special_tokens": encoding.add_special_tokens,
+            "mm_processor_kwargs": mm_processor_kwargs,
         }
-
-        def render(conversation: object) -> Prompt:
-            return Prompt(*self._model.native.render_chat(to_json({"messages": conversation, **shared})))
-
-        prompts = _for_each("conversation", messages if is_batch(messages) else [messages], render)
-        return self._run(prompts, sampling_params, None, encoding, use_tqdm)
+        conversations = messages if is_batch(messages) else [messages]
+        prompts = _for_each("conversation", conversations, lambda one: self._model.read_conversation(one, shared))
+        return self._run(prompts, sampling_params, lora_request, None, encoding, use_tqdm)
 
     def _run(
         self,
         prompts: list[Prompt],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None,
+        lora_request: LoRARequests,
         priority: Sequence[int] | None,
         encoding: Encoding,
         use_tqdm: bool | Callable[..., Any],
@@ -132,6 +128,8 @@ class LLM:
             sampling_params = model.default_sampling_params()
         all_params = _one_each("sampling_params", sampling_params, len(prompts))
         priorities = _one_each("priority", priority, len(prompts))
+        loras = _one_each("lora_request", lora_request, len(prompts))
+        adapters = model.adapters.for_requests(loras)
         bell = _native.Bell()
         requests: dict[tuple[int, int, str | None], _native.Request] = {}
         handles: dict[int, _native.Handle] = {}
@@ -141,8 +139,10 @@ class LLM:
             if (key := (id(params), priorities[index], salt)) not in requests:
                 requests[key] = model.read_request(params, priorities[index], salt)
             prompt = model.truncate(prompts[index], params, encoding)
-            handles[index] = model.native.start(requests[key], prompt.token_ids, bell, index)
-            return Collector(str(next(self._request_ids)), prompt, params, model.text)
+            handles[index] = model.native.start(
+                requests[key], prompt.token_ids, prompt.images, adapters[index], bell, index
+            )
+            return Collector(str(next(self._request_ids)), prompt, params, model.text, loras[index])
 
         try:
             collectors = _for_each("prompt", range(len(prompts)), start)
