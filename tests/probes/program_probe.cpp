@@ -59,7 +59,13 @@ int main(int argc, char** argv) try {
   const Config config = load_model_config(arguments[1], {argc > 2 ? arguments[2] : "{}"});
   Builder builder(nullptr, {DType::kBF16, DType::kBF16});
   find_family(config)(config, builder);
-  std::fputs(describe(std::move(builder).finish()).c_str(), stdout);
+  const Program program = std::move(builder).finish();
+  std::fputs(describe(program).c_str(), stdout);
+  if (const EncoderFamily build_encoder = find_encoder(config)) {
+    Builder encoder(nullptr, {DType::kBF16, DType::kBF16});
+    build_encoder(config, program.values.front().width, encoder);
+    std::fputs(describe(std::move(encoder).finish_encoder()).c_str(), stdout);
+  }
   return 0;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

@@ -11,8 +11,8 @@ from conftest import ROOT, program
 from test_plan import REFUSALS, error_of, run, table_of
 
 MODEL_TYPES = (
-    "gemma2 gemma3 gemma3_text gpt2 gpt_oss llama ministral mistral mixtral opt phi3 qwen2 qwen3 qwen3_5 qwen3_5_moe "
-    "qwen3_5_moe_text qwen3_5_text qwen3_moe"
+    "gemma2 gemma3 gemma3_text gpt2 gpt_oss idefics3 llama llava llava_next ministral mistral mixtral opt phi3 "
+    "qwen2 qwen3 qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_moe smolvlm"
 )
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 LINEAR = {"rope_type": "linear", "factor": 8.0}
@@ -23,6 +23,8 @@ SLIDING, FULL = "sliding_attention", "full_attention"
 @pytest.fixture
 def describe(tmp_path):
     def describe(config, overrides=None):
+        if config["model_type"] in ("gemma3", "idefics3", "smolvlm"):  # The default patches do not merge evenly.
+            config = {"vision_config": {"image_size": 256}} | config
         (tmp_path / "config.json").write_text(json.dumps(config))
         command = [program("program_probe"), tmp_path / "config.json", json.dumps(overrides or {})]
         result = subprocess.run(command, capture_output=True, text=True)

@@ -31,7 +31,6 @@ REFUSALS = {
     "Qwen2.5-VL-7B-Instruct": "qwen2_5_vl",
     "Qwen3-Next-80B-A3B": "qwen3_next",
     "Qwen3-VL-8B-Instruct": "qwen3_vl",
-    "llava-1.5-7b-hf": "llava",
 }
 
 

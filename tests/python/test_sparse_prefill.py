@@ -5,6 +5,7 @@ import json
 import pytest
 
 from devices import DEVICES, require, serve_ids
+from server import serve
 from sparse_reference import sparse_logprobs
 from test_determinism import SAMPLING, answer, answer_together, make_request
 from test_plan import error_of, run, table_of
@@ -184,3 +185,18 @@ def test_the_search_writes_a_file_that_serves(chat_model, tmp_path):
     assert len({tuple(head[:3]) for head in heads}) > 2
     assert sum(head[3] for head in heads) / len(heads) > 0.9
     assert plan(chat_model, "--sparse-prefill", "minference", "--sparse-prefill-config", file).returncode == 0
+
+
+def test_the_search_spends_a_density_unevenly(chat_model, tmp_path):
+    file, length, density = tmp_path / "found.json", START + 2 * CHUNK, 0.5
+    flags = ["--device", "cpu", "--kv-cache-memory-bytes", 2**28, *CHUNKS]
+    search = ["sparse-search", chat_model, *flags, "--output", file, "--input-len", length, "--density", density]
+    assert "not both" in error_of(run(*search, "--budget", 256))
+    assert run(*search).returncode == 0
+    heads = [tuple(head[:3]) for layer in json.loads(file.read_text()) for head in layer.values()]
+    assert {("stream_llm", 16, 128), ("stream_llm", 16, 1024), (LINES, 256, 100)} <= set(heads)
+    with serve(chat_model, *flags, "--sparse-prefill", "minference", "--sparse-prefill-config", file) as server:
+        server.post("/v1/completions", {"prompt": random_tokens(length), "max_tokens": 1})
+        metrics = server.metrics()
+    kept = metrics["vllm:sparse_prefill_kept_keys_total"] / metrics["vllm:sparse_prefill_causal_keys_total"]
+    assert 0.8 * density < kept <= density
