@@ -7,7 +7,9 @@
 
 namespace octavo {
 
-void build_idefics3(const Config& config, Builder& builder) {
+void build_idefics3(const Config& given, Builder& builder) {
+  const Config config =
+      given.has("text_config") ? given : given.with_defaults(R"({"text_config": {"rms_norm_eps": 1e-5}})");
   builder.weights().allow_unused("vision_model");
   builder.weights().allow_unused("connector");
   builder.weights().allow_renamed("model.", "model.text_model.");
