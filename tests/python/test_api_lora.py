@@ -131,11 +131,11 @@ def test_a_running_request_keeps_its_adapter(server, files, tmp_path):
     shutil.copytree(files / "one", tmp_path / "brief")
     server.request("POST", LOAD, {"lora_name": "brief", "lora_path": str(tmp_path / "brief")})
     endless = body | {"model": "brief", "stream": True, "max_tokens": CONTEXT - 10}
+    start = server.metrics()["vllm:iteration_tokens_total_sum"]
     with server.open_stream(COMPLETIONS, endless) as response:
         server.wait_for(num_requests_running=1)
         assert running_adapters(server) == "brief"
         shutil.rmtree(tmp_path / "brief")
-        start = server.metrics()["vllm:generation_tokens_total"]
         server.request("POST", LOAD, {"lora_name": "brief", "lora_path": str(files / "two"), "load_inplace": True})
         text_of(server, "brief")
         server.request("POST", UNLOAD, {"lora_name": "brief"})

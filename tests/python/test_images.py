@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw
 from conftest import VISION_MODEL, download
 from devices import DEVICES, require_ability
 from pictures import encoded, picture, user
+from quantized import CHANNEL, Scheme, save_quantized
 from server import serve
-from tiny_models import errors, pick
+from tiny_models import errors, make_model, pick
 from vision_models import (
     CHAT,
     FAMILIES,
@@ -169,8 +170,37 @@ def test_ranks(vision_model, family, layout):
         assert answers(server, at_once=True, tokens=4) == answers(server, tokens=4)
 
 
+@pytest.mark.parametrize(
+    ("family", "scheme", "has_plain_tower"),
+    [
+        ("llava", Scheme("awq", group=32, symmetric=False), True),
+        ("llava_next", Scheme("gptq", group=32), True),
+        ("gemma3", Scheme("compressed-tensors", "int8", CHANNEL), True),
+        ("idefics3", Scheme("compressed-tensors", "fp8", CHANNEL), False),
+    ],
+)
+def test_logits_of_a_quantized_checkpoint(tmp_path, family, scheme, has_plain_tower):
+    packed, dense, processor = tmp_path / "packed", tmp_path / "dense", make_processor(family)
+    exceptions = {} if has_plain_tower else {r".*vision.*(_proj|fc[12])$": scheme}
+    fields = FAMILIES[family] | {"text_config": FAMILIES[family]["text_config"] | {"intermediate_size": 192}}
+    save_quantized(make_model(family, fields), packed, dense, scheme, exceptions)
+    processor.save_pretrained(packed)
+    with serve_tiny(packed, "--dtype", "float32") as server:
+        assert largest_error(server, dense, processor, SEVERAL) < TOLERANCE
+
+
+@pytest.mark.parametrize("family", ["llava_next", "gemma3"])
+def test_equal_bits_with_a_draft_model(vision_model, family):
+    folder, results = vision_model(family), []
+    for flags in ([], ["--spec-model", folder, "--spec-tokens", 3]):
+        with serve_tiny(folder, *flags) as server:
+            results.append(answers(server, tokens=12))
+            assert (server.metrics().get("vllm:spec_decode_num_drafts_total", 0) > 0) == bool(flags)
+    assert results[0] == results[1]
+
+
 @pytest.mark.parametrize("family", DISTINCT)
-def test_quantized_weights(vision_model, family):
+def test_weights_that_are_quantized_on_loading(vision_model, family):
     """They move the logits by far less than another picture does, and keep the rule."""
     folder, processor = vision_model(family), make_processor(family)
     with serve_tiny(folder, "--quantization", "int8") as server:

@@ -106,7 +106,7 @@ def test_a_wheel(venv, checkout, chat_model, tmp_path):
     pip_build(venv, "wheel", checkout, "--wheel-dir", tmp_path)
     (wheel,) = tmp_path.glob("octavo-*-cp312-abi3-*.whl")
     names = "\n".join(zipfile.ZipFile(wheel).namelist())
-    for notice in ("LICENSE", "fmt/", "libopenssl-static/", "xgrammar/NOTICE", "nanobind/LICENSE"):
+    for notice in ("LICENSE", "fmt/", "libjpeg-turbo/", "libopenssl-static/", "xgrammar/NOTICE", "nanobind/LICENSE"):
         assert f".dist-info/licenses/{notice}" in names
     assert "octavo/py.typed" in names and "octavo/_native.pyi" in names
     assert names.count("liboctavo.so") == 1 and "gtest" not in names and "stub" not in names
