@@ -48,6 +48,8 @@ struct Taps {
   int end() const { return first + static_cast<int>(weights.size()); }
 };
 
+int round_half_up(double x) { return static_cast<int>(std::floor(x + 0.5)); }
+
 // For `count` outputs from `first` on, along an axis that goes from `inputs` to `outputs` pixels.
 std::vector<Taps> plan_axis(int inputs, int outputs, int first, int count, const Kernel& kernel) {
   const double step = static_cast<double>(inputs) / outputs;
@@ -55,10 +57,10 @@ std::vector<Taps> plan_axis(int inputs, int outputs, int first, int count, const
   const double reach = kernel.radius * spread;
   std::vector<Taps> plan(count);
   std::vector<double> exact;
-  for (int output = first; Taps & taps : plan) {
+  for (int output = first; Taps& taps : plan) {
     const double centre = (output++ + 0.5) * step;
-    taps.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-    const int end = std::min(static_cast<int>(centre + reach + 0.5), inputs);
+    taps.first = std::max(round_half_up(centre - reach), 0);
+    const int end = std::min(round_half_up(centre + reach), inputs);
     exact.clear();
     for (int input = taps.first; input < end; ++input) {
       exact.push_back(kernel.weight((input - centre + 0.5) * (1 / spread)));

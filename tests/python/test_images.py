@@ -192,7 +192,8 @@ def test_logits_of_a_quantized_checkpoint(tmp_path, family, scheme, has_plain_to
 @pytest.mark.parametrize("family", ["llava_next", "gemma3"])
 def test_equal_bits_with_a_draft_model(vision_model, family):
     folder, results = vision_model(family), []
-    for flags in ([], ["--spec-model", folder, "--spec-tokens", 3]):
+    config = {"model": str(folder), "num_speculative_tokens": 3, "adaptive": False}
+    for flags in ([], ["--speculative-config", json.dumps(config)]):
         with serve_tiny(folder, *flags) as server:
             results.append(answers(server, tokens=12))
             assert (server.metrics().get("vllm:spec_decode_num_drafts_total", 0) > 0) == bool(flags)

@@ -142,7 +142,8 @@ def test_scoring_generates_nothing_and_skips_the_cache(server):
 
 def test_speculation_and_adapters_show_only_when_they_are_on(server, chat_model, tmp_path):
     assert not [name for name in scrape(server) if name.startswith(("spec_decode", "lora"))]
-    flags = ["--load-format", "dummy", "--served-model-name", "m", "--spec-method", "ngram", "--spec-tokens", 3]
+    config = {"method": "ngram", "num_speculative_tokens": 3, "adaptive": False}
+    flags = ["--load-format", "dummy", "--served-model-name", "m", "--speculative-config", json.dumps(config)]
     model = copy_without_weights(chat_model, tmp_path, config={"num_hidden_layers": 1})
     with serve_ids(model, "cpu", *flags) as guessing, changes(guessing) as growth:
         guessing.post(COMPLETIONS, {"prompt": [7] * 20, "max_tokens": 30, "logit_bias": {"7": 100}})
