@@ -40,6 +40,20 @@ OctavoStatus guarded(OctavoError* error, const Work& work) noexcept {
   }
 }
 
+// The core's struct as this header has it, though the core's may be longer or shorter.
+template <typename Sized>
+Sized taken(const Sized* given) {
+  Sized own = {.size = sizeof(Sized)};
+  octavo_copy_sized(&own, given);
+  return own;
+}
+
+template <typename Sized>
+void give(Sized own, Sized* out) {
+  own.size = sizeof own;
+  octavo_copy_sized(out, &own);
+}
+
 // `Device` and `Model` have a constructor or method for each function of the table.
 template <typename Device, typename Model>
 struct Entry {
@@ -47,20 +61,20 @@ struct Entry {
   static Model* self(OctavoModel* model) { return reinterpret_cast<Model*>(model); }
 
   static OctavoStatus open(const OctavoDeviceOptions* options, OctavoDevice** device, OctavoError* error) {
-    return guarded(error, [&] { *device = reinterpret_cast<OctavoDevice*>(new Device(*options)); });
+    return guarded(error, [&] { *device = reinterpret_cast<OctavoDevice*>(new Device(taken(options))); });
   }
   static OctavoStatus describe(OctavoDevice* device, OctavoDeviceInfo* info, OctavoError* error) {
-    return guarded(error, [&] { *info = self(device)->describe(); });
+    return guarded(error, [&] { give(self(device)->describe(), info); });
   }
   static void close(OctavoDevice* device) { delete self(device); }
 
   static OctavoStatus measure(OctavoDevice* device, const OctavoProgram* program, OctavoFootprint* footprint,
                               OctavoError* error) {
-    return guarded(error, [&] { *footprint = Model::measure(*self(device), *program); });
+    return guarded(error, [&] { give(Model::measure(*self(device), taken(program)), footprint); });
   }
   static OctavoStatus load(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model,
                            OctavoError* error) {
-    return guarded(error, [&] { *model = reinterpret_cast<OctavoModel*>(new Model(*self(device), *program)); });
+    return guarded(error, [&] { *model = reinterpret_cast<OctavoModel*>(new Model(*self(device), taken(program))); });
   }
   static OctavoStatus allocate_cache(OctavoModel* model, int32_t pages, int32_t host_pages, OctavoError* error) {
     return guarded(error, [&] { self(model)->allocate_cache(pages, host_pages); });
@@ -68,13 +82,13 @@ struct Entry {
   static void unload(OctavoModel* model) { delete self(model); }
 
   static OctavoStatus forward(OctavoModel* model, const OctavoStep* step, OctavoError* error) {
-    return guarded(error, [&] { self(model)->forward(*step); });
+    return guarded(error, [&] { self(model)->forward(taken(step)); });
   }
   static OctavoStatus sample(OctavoModel* model, const OctavoQueries* queries, OctavoError* error) {
-    return guarded(error, [&] { self(model)->sample(*queries); });
+    return guarded(error, [&] { self(model)->sample(taken(queries)); });
   }
   static OctavoStatus wait(OctavoModel* model, OctavoAnswers* answers, OctavoError* error) {
-    return guarded(error, [&] { *answers = self(model)->wait(); });
+    return guarded(error, [&] { give(self(model)->wait(), answers); });
   }
   static OctavoStatus read_value(OctavoModel* model, int32_t value, int32_t row_count, float* out, OctavoError* error) {
     return guarded(error, [&] { self(model)->read_value(value, row_count, out); });

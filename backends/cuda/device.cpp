@@ -80,6 +80,7 @@ OctavoDeviceInfo Device::describe() const {
                            .dtypes = 1 << OCTAVO_F16 | 1 << OCTAVO_BF16,
                            .page_size = Attention::kDefaultPageSize,
                            .max_steps_in_flight = kStepsInFlight,
+                           .device_count = count_gpus(),
                            .keeps_rule = 1,
                            .sparse_prefill = 1,
                            .fp8_inputs = gpu_.is_hopper(),

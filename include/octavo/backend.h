@@ -1,8 +1,11 @@
 /* The interface between Octavo and a back end: a shared library that runs programs on one kind of
  * device. The library exports one symbol, `octavo_backend`.
  *
- * - A struct that begins with `size` may grow at its end; its writer sets `size` to its sizeof.
- *   The others never change within one OCTAVO_BACKEND_VERSION.
+ * - Within one OCTAVO_BACKEND_VERSION, either side may have the later header. A struct that begins with `size` may gain
+ *   fields past its old sizeof, whose 0 means what their absence did. Whoever provides the memory sets `size`, and the
+ *   other side keeps within it, as octavo_copy_sized does. The other structs never change.
+ * - Enums may gain values. Those in a program, a back end refuses if it does not know them. Anything else that is new
+ *   comes only to a back end that declares it in OctavoDeviceInfo.
  * - Pointers that the core passes are valid during the call only, but for OctavoPeers.
  * - Calls on one device never overlap, but may come from different threads. It may have several models, such as
  *   an encoder of images or a draft model beside the main one, and each has its own steps in flight.
@@ -10,13 +13,14 @@
  *
  * The rule: a row's bits depend only on its sequence's tokens, the weights, the programs and the
  * devices. They do not depend on the other rows of a step, on how the sequence was cut into spans,
- * or on which slot and pages it was given. */
+ * or on which slot and pages it was given. A back end says whether it keeps the rule. */
 
 #ifndef OCTAVO_BACKEND_H
 #define OCTAVO_BACKEND_H
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,7 +36,8 @@ typedef enum OctavoStatus {
   OCTAVO_UNAVAILABLE = 1, /* No such device, driver or library on this machine. */
   OCTAVO_UNSUPPORTED = 2, /* The program needs something that the back end lacks. */
   OCTAVO_OUT_OF_MEMORY = 3,
-  OCTAVO_FAILED = 4 /* The device failed. Only `unload` and `close` may follow. */
+  OCTAVO_FAILED = 4,    /* The device failed. Only `unload` and `close` may follow. */
+  OCTAVO_NEEDS_BF16 = 5 /* As OCTAVO_UNSUPPORTED, of an F16 program that the back end would take in BF16. */
 } OctavoStatus;
 
 typedef struct OctavoError {
@@ -40,6 +45,14 @@ typedef struct OctavoError {
 } OctavoError;
 
 typedef enum OctavoDType { OCTAVO_F32 = 0, OCTAVO_F16 = 1, OCTAVO_BF16 = 2 } OctavoDType;
+
+/* Copies a struct that begins with `size` over another of its type, which keeps its own size. Fields that `from` is
+ * too short to have become 0, and those that `to` is too short to have are left out. */
+static inline void octavo_copy_sized(void* to, const void* from) {
+  const size_t room = *(const size_t*)to, given = *(const size_t*)from, both = given < room ? given : room;
+  memcpy((char*)to + sizeof room, (const char*)from + sizeof room, both - sizeof room);
+  memset((char*)to + both, 0, room - both);
+}
 
 /* ---- Devices ---- */
 
@@ -58,11 +71,13 @@ typedef struct OctavoDeviceInfo {
   uint64_t total_bytes;        /* The memory that this process could have, used or not. */
   uint64_t free_bytes;         /* What it can allocate now. */
   uint32_t dtypes;             /* Bit `1 << t` is set for each OctavoDType that a program may have. */
-  int32_t page_size;           /* Tokens in a cache page, unless the user asks otherwise. */
-  int32_t max_steps_in_flight; /* 2, or 1 for a device that needs exact lengths on the host. */
+  int32_t page_size;           /* Tokens in a cache page. It takes multiples of this too. */
+  int32_t max_steps_in_flight; /* 2, or 1 for a back end that needs each drawn token on the host. */
+  int32_t device_count;        /* Of its kind on this host, one for each `local_rank`. 0 counts as 1. */
   uint8_t is_host;             /* Its memory is the host's, shared with other programs. */
   uint8_t f32_values;          /* It wants values in F32 whatever the program's dtype. */
   uint8_t keeps_rule;
+  /* Without one of these four, the core refuses what would need it, or does without. */
   uint8_t sparse_prefill; /* It takes OctavoPatterns. */
   uint8_t images;         /* It takes OctavoInsets, OctavoInput, OctavoMerge and OCTAVO_GELU_QUICK. */
   uint8_t adapters;       /* It takes OctavoAdapt. */
@@ -468,7 +483,7 @@ typedef struct OctavoProgram {
 typedef struct OctavoFootprint {
   size_t size;
   uint64_t weight_bytes;
-  uint64_t workspace_bytes; /* About all else that `load` takes, the arena included. */
+  uint64_t workspace_bytes; /* About all else that `load` and steps take, the arena included. */
   uint64_t page_bytes;
   int32_t state_pages; /* See OctavoDeltaRule; 0 without one. */
 } OctavoFootprint;
@@ -558,21 +573,20 @@ typedef struct OctavoCopy {
   int32_t from, to;
 } OctavoCopy;
 
-/* Appends tokens to a slot's sequence, at the length that the device holds for it. A slot has at
- * most one span in a step. */
+/* Appends tokens to a slot's sequence. A slot has at most one span in a step. */
 typedef struct OctavoSpan {
   int32_t slot;
   int32_t token_count;  /* At least 1. */
   int32_t output_count; /* How many of its last tokens need logits. */
-  int32_t length_bound; /* At least the slot's length after the span, for sizing work. */
+  int32_t length;       /* Of the sequence after the span, which so begins at position length - token_count. */
   /* If above 0, the state as it is after this many of the span's tokens is written as a snapshot:
    * pages that, once cloned into a slot's state, let that slot go on from there. */
   int32_t snapshot_after;
   /* Attention follows its patterns, and so the rule holds only for this span as a whole. It begins at a multiple of
-   * OCTAVO_SPARSE_TILE, has at least that many tokens, and has an exact `length_bound`. */
+   * OCTAVO_SPARSE_TILE, and has at least that many tokens. */
   uint8_t is_sparse;
-  /* The slot's length first shrinks by this many tokens, whose keys and values the span may overwrite. Its recurrent
-   * state and its sampling counts stay as they are. */
+  /* The slot's length first shrinks by this many tokens, whose keys and values the span may overwrite. Its sampling
+   * counts stay as they are. So does its recurrent state, but that a rewind to position 0 clears it. */
   int32_t rewind;
   /* So many of its last tokens are guesses at what will be drawn, and its last guesses + 1 rows all draw. A guess holds
    * if those before it do and the row before it drew it. The first of those rows, and each whose guess holds, draws as
@@ -597,7 +611,7 @@ typedef struct OctavoStep {
   const OctavoPageUpdate* page_updates; /* No entry of a table is named twice. */
   const OctavoCopy* copies;             /* Sorted by kind. */
   const OctavoSpan* spans;              /* At least one. */
-  const int32_t* tokens;                /* OCTAVO_NONE stands for the last token drawn for the span's slot. */
+  const int32_t* tokens;                /* OCTAVO_NONE, anywhere in a span, is the last token drawn for its slot. */
   int32_t inset_count, bank_update_count;
   const OctavoInset* insets; /* In the order of their rows. */
   const OctavoBankUpdate* bank_updates;
@@ -645,6 +659,8 @@ typedef struct OctavoAnswers {
 typedef struct OctavoDevice OctavoDevice;
 typedef struct OctavoModel OctavoModel;
 
+/* Every version of the interface keeps `octavo_backend` and these first two fields as they are, and the core reads
+ * nothing more of a table whose version is not its own. No function may be NULL. */
 typedef struct OctavoBackend {
   size_t size;
   int32_t version; /* OCTAVO_BACKEND_VERSION */
@@ -656,15 +672,15 @@ typedef struct OctavoBackend {
   /* Reads no weight and takes no memory. What the device cannot run, it names with OCTAVO_UNSUPPORTED. */
   OctavoStatus (*measure)(OctavoDevice* device, const OctavoProgram* program, OctavoFootprint* footprint,
                           OctavoError* error);
-  /* Takes the weights, and all the memory that steps will need but for the cache. It refuses what
-   * `measure` does, before reading any weight. */
+  /* Takes the weights, and the memory that steps will need but for the cache, as far as that can be known before
+   * them. It refuses what `measure` does, before reading any weight. */
   OctavoStatus (*load)(OctavoDevice* device, const OctavoProgram* program, OctavoModel** model, OctavoError* error);
   /* Called once, before the first step. Pages are numbered from 0, and so are host pages. */
   OctavoStatus (*allocate_cache)(OctavoModel* model, int32_t pages, int32_t host_pages, OctavoError* error);
   /* Steps may still be in flight. */
   void (*unload)(OctavoModel* model);
 
-  /* A step is one `forward` and then one `sample`, neither of which waits for the device. Steps
+  /* A step is one `forward` and then one `sample`, neither of which should wait for the device. Steps
    * run in order. `wait` blocks until the oldest step in flight is done, and retires it; it may
    * come between a later step's two calls, whose masks depend on its answers. */
   OctavoStatus (*forward)(OctavoModel* model, const OctavoStep* step, OctavoError* error);

@@ -85,7 +85,7 @@ bool DraftPlanner::add_span(Turn& turn, Step& step) {
   step.spans.push_back({.slot = entry->slot,
                         .token_count = end - next,
                         .output_count = draws ? 1 : 0,
-                        .length_bound = end,
+                        .length = end,
                         .rewind = entry->length - next});
   if (draws) {
     step.queries.push_back({OCTAVO_NONE, OCTAVO_NONE});

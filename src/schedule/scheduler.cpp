@@ -117,7 +117,7 @@ void Scheduler::retire_span(const SpanInFlight& flight, std::span<ScoredToken> a
     cache_.settle_backup(entry.lease, restores);
     entry.sequence.keep_guesses(kept);
   }
-  const int length = span.length_bound - span.guesses + kept;
+  const int length = span.length - span.guesses + kept;
   cache_.publish(entry.lease, entry.sequence.hashes(), length);
   cache_.trim(entry.lease, length);
   --entry.spans_in_flight;
@@ -248,7 +248,7 @@ void Scheduler::extend(Entry& entry, int end, Draft& draft) {
   draft.spans.push_back({&entry, span, !is_partial});
   draft.budget.tokens -= span.token_count;
   draft.budget.outputs -= span.output_count;
-  draft.budget.work -= draft.budget.work_of(begin, span.length_bound);
+  draft.budget.work -= draft.budget.work_of(begin, span.length);
   if (is_partial && draft.budget.work < work_of_share(entry.sequence, kSmallestRemainder, draft.budget)) {
     draft.budget.work = 0;
   }

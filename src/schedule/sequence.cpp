@@ -83,7 +83,7 @@ OctavoSpan& Sequence::advance(int slot, int end, std::span<const TokenId> guesse
       .slot = slot,
       .token_count = end - begin + guess_count,
       .output_count = static_cast<int>(step.queries.size() - first_query),
-      .length_bound = end + guess_count,
+      .length = end + guess_count,
       .is_sparse = chunk != nullptr && chunk->begin == begin,
       .rewind = std::exchange(rewind_, 0),
       .guesses = guess_count,

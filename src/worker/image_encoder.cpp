@@ -65,7 +65,7 @@ void ImageEncoder::encode(std::span<const Encoding> encodings) {
     encoder_.patches.cut(*encodings[slot].tile, own);
     step.admissions.push_back({.slot = slot});
     for (int page = 0; page < pages; ++page) step.page_updates.push_back({slot, 0, page, slot * pages + page});
-    step.spans.push_back({.slot = slot, .token_count = rows, .output_count = features, .length_bound = rows});
+    step.spans.push_back({.slot = slot, .token_count = rows, .output_count = features, .length = rows});
     insets.push_back({.first_row = slot * rows, .row_count = rows, .is_mutual = 1, .values = own.data()});
   }
   model_.forward(step, insets);

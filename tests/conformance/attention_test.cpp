@@ -51,8 +51,7 @@ std::string hit_faults(Runner& runner, Sequence& whole) {
   const int page_size = runner.program().limits.page_size;
   std::vector<Piece> pieces(9);
   for (int i = 0; i < 9; ++i)
-    pieces[i] = {&runner.fork(whole, (whole.length - 150) * i / 8 / page_size * page_size, whole.tokens), 1, 1,
-                 i * 200};
+    pieces[i] = {&runner.fork(whole, (whole.length - 150) * i / 8 / page_size * page_size, whole.tokens)};
   runner.run({pieces.begin(), pieces.end() - 2});
   pieces[3].count = 40;
   pieces[8].count = 140;

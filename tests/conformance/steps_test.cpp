@@ -37,16 +37,16 @@ TEST_P(Conformance, SharedPages) {
   EXPECT_NO_FAULTS(differences(program, source, later));
 }
 
-TEST_P(Conformance, StepsWithoutOutputsAndWithLooseBounds) {
+TEST_P(Conformance, StepsWithoutOutputs) {
   const Program program = decoder(new_program(), {.layers = 1});
   Runner runner(device(), program, 400);
   runner.poison();
   Sequence& a = runner.admit(random_tokens(400, 1));
   Sequence& b = runner.admit(random_tokens(400, 2));
-  runner.run({{&a, 100, 0}, {&b, 1, 0, 399}});
-  runner.run({{&a, 1, 0, 1}, {&b, 1, 0}});
-  runner.run({{&a, 1, 1, 298}, {&b, 1, 1, 64}});
-  runner.run({{&a, 26, 0, 200}, {&b, 5, 2, 300}});
+  runner.run({{&a, 100, 0}, {&b, 1, 0}});
+  runner.run({{&a, 1, 0}, {&b, 1, 0}});
+  runner.run({{&a, 1, 1}, {&b, 1, 1}});
+  runner.run({{&a, 26, 0}, {&b, 5, 2}});
   EXPECT_NO_FAULTS(value_faults(runner));
   EXPECT_NO_FAULTS(answer_faults(runner));
 }
@@ -189,7 +189,7 @@ TEST_P(Conformance, LargeContextsMatchTheReferenceAndKeepTheRule) {
     const int page_size = program.limits.page_size;
     std::vector<Piece> pieces(9);
     for (int i = 0; i < 9; ++i)
-      pieces[i] = {&runner.fork(prefilled, (length - 50) * i / 8 / page_size * page_size, tokens), 1, 1, i * 500};
+      pieces[i] = {&runner.fork(prefilled, (length - 50) * i / 8 / page_size * page_size, tokens)};
     runner.run(pieces);
     pieces[3].count = 40;
     runner.run(pieces);

@@ -86,7 +86,7 @@ void expect_complete(const std::vector<OctavoSpan>& spans, const ScheduleShape& 
       row += work.row_count;
       ASSERT_LE(row, end);
       EXPECT_EQ(work.slot, span.slot);
-      expect_foldable(parts, span.length_bound - (end - row) / shape.group, shape);
+      expect_foldable(parts, span.length - (end - row) / shape.group, shape);
       if (work.part_count == 1) continue;
       EXPECT_GE(work.first_partial, free_partial);
       free_partial = work.first_partial + work.part_count * work.row_count;

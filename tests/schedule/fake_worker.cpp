@@ -133,7 +133,7 @@ StepResult FakeWorker::run(const Step& step) {
       }
       result.push_back(score(hash, query.token, query.top_logprobs));
     }
-    EXPECT_EQ(slot.length, span.length_bound);
+    EXPECT_EQ(slot.length, span.length);
   }
   EXPECT_TRUE(remaining.empty());
   EXPECT_EQ(result.size(), step.queries.size());

@@ -190,7 +190,7 @@ TEST(Scheduler, ShrinksChunksWithTheirAttentionCostWhileOthersStream) {
   const Budget budget = {.attention_parity = options.attention_parity};
   for (const Step& step : std::span(rig.steps).subspan(2, rig.steps.size() - 3)) {
     const OctavoSpan& chunk = step.spans.at(1);
-    const double work = budget.work_of(chunk.length_bound - chunk.token_count, chunk.length_bound);
+    const double work = budget.work_of(chunk.length - chunk.token_count, chunk.length);
     EXPECT_LE(work, options.step_tokens / 2);
     EXPECT_GE(work, options.step_tokens / 3);
   }

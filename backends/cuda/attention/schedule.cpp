@@ -37,7 +37,7 @@ int segment_end(int tile, const ScheduleShape& shape) {
 
 // How many tiles the span's last token reads.
 int tiles_of(const OctavoSpan& span, const ScheduleShape& shape) {
-  const int last = span.length_bound - 1;
+  const int last = span.length - 1;
   return tile_of(last, shape) + 1 - tile_of(first_visible(last, shape.window), shape);
 }
 
@@ -48,7 +48,7 @@ bool is_skipped(const OctavoSpan& span, const ScheduleShape& shape) {
 // Cuts a span into runs of at most `limit` packed rows.
 void cut(const OctavoSpan& span, int first_token, const ScheduleShape& shape, int limit, std::vector<Rows>& out) {
   const int rows = span.token_count * shape.group;
-  const auto position = [&](int row) { return span.length_bound - span.token_count + row / shape.group; };
+  const auto position = [&](int row) { return span.length - span.token_count + row / shape.group; };
   for (int first = 0; first < rows; first += limit) {
     const int count = std::min(limit, rows - first);
     out.push_back({.slot = span.slot,

@@ -263,7 +263,7 @@ void Runner::add_span(const Piece& piece, Inputs& inputs) {
   inputs.spans.push_back({.slot = sequence.slot,
                           .token_count = piece.count + guesses,
                           .output_count = piece.outputs + guesses,
-                          .length_bound = std::min(end + piece.slack, program_.limits.positions),
+                          .length = end,
                           .snapshot_after = piece.snapshot_after,
                           .is_sparse = static_cast<uint8_t>(piece.is_sparse),
                           .rewind = std::exchange(sequence.rewind, 0),

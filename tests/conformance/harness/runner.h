@@ -63,7 +63,6 @@ struct Piece {
   Sequence* sequence;
   int count = 1;
   int outputs = 1;
-  int slack = 0;  // By how much length_bound is loose.
   int top_logprobs = 3;
   int snapshot_after = 0;
   bool is_sparse = false;

@@ -121,8 +121,7 @@ void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_
     for (int i = random.between(1, static_cast<int>(sequences.size())); i-- > 0 && tokens > 0;) {
       const int count =
           random.between(0, 2) == 0 ? 1 : random.between(1, std::min({longest, tokens, left(sequences[i])}));
-      const Piece& piece = pieces.emplace_back(Piece{sequences[i], count, random.between(0, std::min(count, outputs)),
-                                                     random.between(0, 1) * random.between(0, limits.positions)});
+      const Piece& piece = pieces.emplace_back(Piece{sequences[i], count, random.between(0, std::min(count, outputs))});
       tokens -= piece.count;
       outputs -= piece.outputs;
     }

@@ -41,7 +41,7 @@ int row_count_capacity(const Program& program);
 // of one-token spans; then steps of both kinds of span together. Sequences take the banks, and none, by turns.
 void run_row_counts(Runner& runner);
 
-// Steps of random spans, with random outputs and bounds, until the sequences have no tokens left.
+// Steps of random spans, with random outputs, until the sequences have no tokens left.
 void run_randomly(Runner& runner, std::vector<Sequence*> sequences, int longest_span, uint64_t seed);
 
 // Runs the tokens whole and alone, then in other chunks, then among others; and returns what differs.

@@ -92,8 +92,7 @@ SparseSpans::SparseSpans(const OctavoProgram& program) {
 void SparseSpans::plan(std::span<const OctavoSpan> spans) {
   spans_.clear();
   for (int row = 0; const OctavoSpan& span : spans) {
-    if (span.is_sparse != 0)
-      spans_.push_back({span.slot, row, span.length_bound - span.token_count, span.length_bound});
+    if (span.is_sparse != 0) spans_.push_back({span.slot, row, span.length - span.token_count, span.length});
     row += span.token_count;
   }
 }
