@@ -18,9 +18,10 @@ void build_idefics3(const Config& given, Builder& builder) {
 }
 
 void build_idefics3_encoder(const Config& given, int width, Builder& builder) {
-  const Config config = given.with_defaults(R"({"vision_config": {
-      "hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32}})");
-  VisionTower tower = read_vision_tower(config.child("vision_config").value(), "model.vision_model.", false);
+  const Config config = given.with_defaults(R"({"vision_config": {}})");
+  const Config vision = config.child("vision_config").value().with_defaults(R"({
+      "hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32})");
+  VisionTower tower = read_vision_tower(vision, "model.vision_model.", false);
   const int grid = tower.patches.grid(), factor = config.size("scale_factor", 2);
   if (grid % factor != 0) config.refuse("scale_factor", format("it must divide the {} patches of a side", grid));
   tower.patches.merged_side = factor;

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import peft
 import pytest
 import torch
 from PIL import Image, ImageDraw
@@ -12,7 +13,8 @@ from devices import DEVICES, require_ability
 from pictures import encoded, picture, user
 from quantized import CHANNEL, Scheme, save_quantized
 from server import serve
-from tiny_models import errors, make_model, pick
+from test_adapters import ATTENTION, save_adapter
+from tiny_models import errors, load_reference, make_model, pick
 from vision_models import (
     CHAT,
     FAMILIES,
@@ -64,6 +66,17 @@ def test_logits_with_pan_and_scan(vision_model):
     folder, kwargs = vision_model("gemma3"), {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 16}
     with serve_tiny(folder, "--dtype", "float32") as server:
         assert largest_error(server, folder, make_processor("gemma3"), [WIDE, TALL, "Hm?"], **kwargs) < TOLERANCE
+
+
+def test_logits_with_an_adapter(vision_model, tmp_path):
+    folder, inputs = vision_model("llava"), processed(make_processor("llava"), *SEVERAL)
+    save_adapter(folder, tmp_path, trained="language_model", target_modules=ATTENTION)
+    with torch.no_grad():
+        logits = peft.PeftModel.from_pretrained(load_reference(folder, torch.float32), tmp_path)(**inputs).logits
+    with serve_tiny(folder, "--dtype", "float32", "--enable-lora", "--lora-modules", f"tuned={tmp_path}") as server:
+        tuned, base = (score(server, user(*SEVERAL), **fields)[1] for fields in ({"model": "tuned"}, {}))
+    expected = logits[0].double().log_softmax(-1)
+    assert errors(tuned, expected).max() < TOLERANCE < errors(base, expected).mean() / 100
 
 
 @pytest.mark.parametrize("tower", ["clip", "siglip"])
