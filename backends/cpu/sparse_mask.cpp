@@ -71,7 +71,8 @@ float cut_by_loss(std::span<const float> scores, double loss, float* spare) {
   const std::span sorted(spare, std::ranges::copy(scores, spare).out);
   std::ranges::sort(sorted);
   for (const float score : sorted) {
-    if ((loss -= score) < 0) return std::nextafter(score, -INFINITY);
+    loss -= score;
+    if (loss < 0) return std::nextafter(score, -INFINITY);
   }
   return INFINITY;
 }

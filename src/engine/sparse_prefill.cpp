@@ -38,9 +38,11 @@ void check_sparse_options(const EngineOptions& options) {
   if (!options.sparse_prefill_config.empty() && mode != "minference") {
     throw InvalidArgument("sparse_prefill_config", "--sparse-prefill-config needs --sparse-prefill minference");
   }
-  if (const std::optional<double> share = options.sparse_prefill_share; share && mode != "auto") {
+  const std::optional<double> share = options.sparse_prefill_share;
+  if (share && mode != "auto") {
     throw InvalidArgument("sparse_prefill_share", "--sparse-prefill-share needs --sparse-prefill auto");
-  } else if (share && !(*share > 0 && *share <= 1)) {
+  }
+  if (share && !(*share > 0 && *share <= 1)) {
     throw InvalidArgument("sparse_prefill_share", "--sparse-prefill-share must be above 0 and at most 1, not {}",
                           *share);
   }

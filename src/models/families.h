@@ -26,7 +26,7 @@ void build_gemma3(const Config& given, Builder& builder);
 void build_gemma3_encoder(const Config& given, int width, Builder& builder);
 void build_gpt2(const Config& config, Builder& builder);
 void build_gpt_oss(const Config& given, Builder& builder);
-void build_idefics3(const Config& config, Builder& builder);
+void build_idefics3(const Config& given, Builder& builder);
 void build_idefics3_encoder(const Config& given, int width, Builder& builder);
 void build_llama(const Config& given, Builder& builder);
 void build_llava(const Config& config, Builder& builder);

@@ -380,7 +380,8 @@ void Scheduler::count_adapter(const Entry& entry, int change) {
   if (!entry.sequence.adapter() || entry.state == State::kEnded) return;
   Census& census = entry.state == State::kRunning ? running_adapters_ : waiting_adapters_;
   const std::string& name = entry.sequence.adapter()->name;
-  if ((census[name] += change) == 0) census.erase(name);
+  census[name] += change;
+  if (census[name] == 0) census.erase(name);
 }
 
 void Scheduler::release_if_done(Entry& entry) {
