@@ -1,5 +1,8 @@
 add_custom_target(backends)
 
+add_library(host_sampler STATIC common/sampler.cpp)
+target_include_directories(host_sampler PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
 add_subdirectory(cpu)
 
 if(OCTAVO_CUDA)

@@ -47,7 +47,7 @@ struct Shape {
 
 // Writes a token's picks but for their rows: the chosen experts, best first, and then the shared ones.
 void route(const Kernels& kernels, const OctavoExperts& op, float* scores, Pick* picks) {
-  const float max = kernels.scale_logits(scores, 1, op.count, scores);
+  const float max = kernels.logits.scale_logits(scores, 1, op.count, scores);
   for (int expert = 0; expert < op.count; ++expert) {
     int place = std::min(expert, op.chosen);
     for (; place > 0 && scores[expert] > scores[picks[place - 1].expert]; --place) {
@@ -62,7 +62,7 @@ void route(const Kernels& kernels, const OctavoExperts& op, float* scores, Pick*
     pick.share = std::exp(scores[pick.expert] - max);
     total += pick.share;
   }
-  if (!op.renormalise) total = kernels.sum_exp(scores, op.count, max, -INFINITY);
+  if (!op.renormalise) total = kernels.logits.sum_exp(scores, op.count, max, -INFINITY);
   for (Pick& pick : chosen) pick.share = static_cast<float>(pick.share / total);
   for (int i = 0; i < op.shared; ++i) {
     picks[op.chosen + i] = {.expert = op.count + i, .share = 1 / (1 + std::exp(-scores[op.count + i]))};

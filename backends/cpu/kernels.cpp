@@ -60,10 +60,7 @@ constexpr Kernels kKernels = {
     .exponentiate = exponentiate,
     .convolve = convolve,
     .recur = recur,
-    .scale_logits = scale_logits,
-    .sum_exp = sum_exp,
-    .find_at_least = find_at_least,
-    .count_at_least = count_at_least,
+    .logits = {scale_logits, sum_exp, find_at_least, count_at_least},
 };
 
 // Each extension builds on the last.

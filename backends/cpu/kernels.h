@@ -8,6 +8,7 @@
 
 #include <cstddef>
 
+#include "common/sampler.h"
 #include "cpu/packed.h"
 #include "cpu/strip.h"
 
@@ -159,13 +160,7 @@ struct Kernels {
   void (*convolve)(const Convolution& convolution, const float* in, int count, float* out);
   void (*recur)(const Recurrence& recurrence);
 
-  // out = in / divisor, with -inf for NaN. Returns the largest. The functions below take no NaNs.
-  float (*scale_logits)(const float* in, float divisor, int count, float* out);
-  // The sum of exp(x - max) over x >= floor.
-  double (*sum_exp)(const float* x, int count, float max, float floor);
-  // The first index from `begin` with x >= floor, or `count`.
-  int (*find_at_least)(const float* x, int begin, int count, float floor);
-  int (*count_at_least)(const float* x, int count, float floor);
+  backend::LogitPasses logits;
 };
 
 // The best kernels that this CPU runs, but none better than the instruction set named by `cap`, unless that is empty.

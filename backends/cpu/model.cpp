@@ -63,7 +63,8 @@ Model::Model(Device& device, const OctavoProgram& program, const Bound& /*bound*
       slots_(limits_.slots, {.pages = PageTables(program.cache_group_count + 1)}),
       answers_(limits_.outputs),
       top_logprobs_(top_logprobs_bytes(limits_), "logprobs") {
-  for (int thread = 0; thread < device.pool().size(); ++thread) samplers_.emplace_back(device.kernels(), vocabulary_);
+  for (int thread = 0; thread < device.pool().size(); ++thread)
+    samplers_.emplace_back(device.kernels().logits, vocabulary_);
   batch_.rows.reserve(limits_.tokens);
   turns_.reserve(limits_.outputs);
 }
@@ -75,7 +76,8 @@ OctavoFootprint Model::measure(Device& device, const OctavoProgram& program) {
       .size = sizeof(OctavoFootprint),
       .weight_bytes = Weights::bytes(program),
       .workspace_bytes = Executor::workspace_bytes(program, threads) +
-                         threads * Sampler::workspace_bytes(vocabulary_of(program)) + top_logprobs_bytes(limits),
+                         threads * backend::Sampler::workspace_bytes(vocabulary_of(program)) +
+                         top_logprobs_bytes(limits),
       .page_bytes = page_bytes(program),
       .state_pages = DeltaRule::state_pages(program, page_bytes(program)),
   };
@@ -89,7 +91,7 @@ void Model::forward(const OctavoStep& step) {
       .tokens = {step.tokens, step.tokens + step.token_count},
   };
   for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) {
-    queued.admissions.push_back({admission.slot, admission.length, admission.bank, SamplingState(admission)});
+    queued.admissions.push_back({admission.slot, admission.length, admission.bank, backend::SamplingState(admission)});
   }
   for (const OctavoInset& inset : std::span(step.insets, step.inset_count)) {
     queued.insets.push_back({{inset.first_row, inset.first_row + inset.row_count},

@@ -5,12 +5,12 @@
 #include <deque>
 #include <vector>
 
+#include "common/sampler.h"
 #include "cpu/batch.h"
 #include "cpu/device.h"
 #include "cpu/executor.h"
 #include "cpu/pages.h"
 #include "cpu/range.h"
-#include "cpu/sampler.h"
 
 namespace octavo::cpu {
 
@@ -35,11 +35,11 @@ class Model {
     int32_t last_drawn = 0;
     int32_t bank = OCTAVO_NONE;
     PageTables pages;
-    SamplingState sampling;
+    backend::SamplingState sampling;
   };
   struct Admission {
     int32_t slot, length, bank;
-    SamplingState sampling;
+    backend::SamplingState sampling;
   };
   struct Inset {
     Range rows;
@@ -74,11 +74,11 @@ class Model {
   size_t inset_width_;
   Pages pages_;
   Executor executor_;
-  std::vector<Sampler> samplers_;  // One for each thread.
+  std::vector<backend::Sampler> samplers_;  // One for each thread.
   std::vector<Slot> slots_;
   std::deque<QueuedStep> queue_;
   Batch batch_;
-  std::vector<Turn> turns_;  // For each output row.
+  std::vector<backend::Turn> turns_;  // For each output row.
   std::vector<OctavoAnswer> answers_;
   Memory top_logprobs_;
 };

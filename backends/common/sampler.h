@@ -1,15 +1,29 @@
+// OctavoSampling and logprobs, for a back end whose logits are in the host's memory.
+
 #pragma once
 
 #include <octavo/backend.h>
 
+#include <memory>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "cpu/kernels.h"
-#include "cpu/memory.h"
+namespace octavo::backend {
 
-namespace octavo::cpu {
+// The passes over a whole row, which are most of the work.
+struct LogitPasses {
+  // out = in / divisor, with -inf for NaN. Returns the largest. The functions below take no NaNs.
+  float (*scale_logits)(const float* in, float divisor, int count, float* out);
+  // The sum of exp(x - max) over x >= floor.
+  double (*sum_exp)(const float* x, int count, float max, float floor);
+  // The first index from `begin` with x >= floor, or `count`.
+  int (*find_at_least)(const float* x, int begin, int count, float floor);
+  int (*count_at_least)(const float* x, int count, float floor);
+};
+
+// For a back end that has no vectorised ones.
+LogitPasses plain_logit_passes();
 
 // Where in its sequence a token is drawn or scored.
 struct Turn {
@@ -41,7 +55,7 @@ class SamplingState {
 // Draws and scores one row at a time, as OctavoSampling prescribes. Each thread has its own.
 class Sampler {
  public:
-  Sampler(const Kernels& kernels, int vocabulary);
+  Sampler(const LogitPasses& passes, int vocabulary);
 
   static size_t workspace_bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
 
@@ -68,11 +82,12 @@ class Sampler {
   std::span<Candidate> survivors(const OctavoSampling& settings, float max, float floor);
   static std::span<Candidate> nucleus(std::span<Candidate> candidates, float max, double mass);
 
-  const Kernels& kernels_;
+  LogitPasses passes_;
   int vocabulary_;
-  Memory logits_memory_, candidates_memory_;
+  std::unique_ptr<float[]> logits_memory_;
+  std::unique_ptr<Candidate[]> candidates_memory_;
   float* x_;  // The row in hand, without NaNs.
   Candidate* candidates_;
 };
 
-}  // namespace octavo::cpu
+}  // namespace octavo::backend

@@ -1,4 +1,4 @@
-#include "cpu/sampler.h"
+#include "common/sampler.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 
 #include "common/noise.h"
 
-namespace octavo::cpu {
+namespace octavo::backend {
 namespace {
 
 // By the bit width of 2 * bits + 1, a bound on the noise: it is below -log(u), and there is room for rounding.
@@ -24,10 +24,10 @@ float next_above(float x) { return std::nextafter(x, INFINITY); }
 // The largest logit plus Gumbel noise among the tokens that enter, in whatever order they do.
 class Race {
  public:
-  Race(uint64_t noise_key, int position, float max) : noise_(backend::position_noise(noise_key, position)), max_(max) {}
+  Race(uint64_t noise_key, int position, float max) : noise_(position_noise(noise_key, position)), max_(max) {}
 
-  HWY_INLINE void enter(int32_t token, float logit) {
-    const uint32_t bits = backend::token_noise(noise_, token);
+  [[gnu::always_inline]] void enter(int32_t token, float logit) {
+    const uint32_t bits = token_noise(noise_, token);
     // Only a few tokens get as far as the logarithms.
     if (logit - max_ + kNoiseBounds[std::bit_width(uint64_t{bits} * 2 + 1)] >= best_) challenge(token, logit, bits);
   }
@@ -35,7 +35,7 @@ class Race {
   int32_t winner() const { return winner_; }
 
  private:
-  HWY_NOINLINE void challenge(int32_t token, float logit, uint32_t bits) {
+  [[gnu::noinline]] void challenge(int32_t token, float logit, uint32_t bits) {
     const double uniform = std::min((bits + 0.5) * 0x1p-32, 1 - 0x1p-24);
     const double score = static_cast<double>(logit) - max_ - std::log(-std::log1p(-uniform));
     if (score > best_ || (score == best_ && token < winner_)) {
@@ -67,6 +67,33 @@ double mass_of(const Candidates& candidates, float max) {
 }
 
 }  // namespace
+
+LogitPasses plain_logit_passes() {
+  return {
+      .scale_logits =
+          [](const float* in, float divisor, int count, float* out) {
+            float max = -INFINITY;
+            for (int i = 0; i < count; ++i)
+              max = std::max(max, out[i] = std::isnan(in[i]) ? -INFINITY : in[i] / divisor);
+            return max;
+          },
+      .sum_exp =
+          [](const float* x, int count, float max, float floor) {
+            double total = 0;
+            for (int i = 0; i < count; ++i) total += x[i] >= floor ? std::exp(x[i] - max) : 0;
+            return total;
+          },
+      .find_at_least =
+          [](const float* x, int begin, int count, float floor) {
+            while (begin < count && x[begin] < floor) ++begin;
+            return begin;
+          },
+      .count_at_least =
+          [](const float* x, int count, float floor) {
+            return static_cast<int>(std::count_if(x, x + count, [=](float logit) { return logit >= floor; }));
+          },
+  };
+}
 
 SamplingState::SamplingState(const OctavoAdmission& admission)
     : settings_(admission.sampling),
@@ -108,13 +135,13 @@ void SamplingState::record(int32_t drawn) {
   if (has_penalties()) ++draws_[drawn];
 }
 
-Sampler::Sampler(const Kernels& kernels, int vocabulary)
-    : kernels_(kernels),
+Sampler::Sampler(const LogitPasses& passes, int vocabulary)
+    : passes_(passes),
       vocabulary_(vocabulary),
-      logits_memory_(vocabulary * sizeof(float), "sampling"),
-      candidates_memory_(vocabulary * sizeof(Candidate), "sampling"),
-      x_(logits_memory_.data<float>()),
-      candidates_(candidates_memory_.data<Candidate>()) {}
+      logits_memory_(std::make_unique_for_overwrite<float[]>(vocabulary)),
+      candidates_memory_(std::make_unique_for_overwrite<Candidate[]>(vocabulary)),
+      x_(logits_memory_.get()),
+      candidates_(candidates_memory_.get()) {}
 
 OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, std::span<const uint32_t> mask,
                              const SamplingState& state, const Turn& turn, OctavoLogprob* top) {
@@ -126,14 +153,14 @@ OctavoAnswer Sampler::answer(const float* logits, const OctavoQuery& query, std:
 int32_t Sampler::draw(const float* logits, std::span<const uint32_t> mask, const SamplingState& state,
                       const Turn& turn) {
   const OctavoSampling& settings = state.settings();
-  float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
+  float max = passes_.scale_logits(logits, 1, vocabulary_, x_);
   apply_mask(mask, {x_, static_cast<size_t>(vocabulary_)});
-  if (state.adjust(x_, turn) || !mask.empty()) max = kernels_.scale_logits(x_, 1, vocabulary_, x_);
+  if (state.adjust(x_, turn) || !mask.empty()) max = passes_.scale_logits(x_, 1, vocabulary_, x_);
   // Noise cannot decide among infinities, whether they are given or come from a tiny temperature.
   if (settings.temperature == 0 || !std::isfinite(max / settings.temperature)) {
-    return kernels_.find_at_least(x_, 0, vocabulary_, max);
+    return passes_.find_at_least(x_, 0, vocabulary_, max);
   }
-  if (settings.temperature != 1) max = kernels_.scale_logits(x_, settings.temperature, vocabulary_, x_);
+  if (settings.temperature != 1) max = passes_.scale_logits(x_, settings.temperature, vocabulary_, x_);
 
   const float floor = max + std::log(settings.min_p);
   Race race(settings.noise_key, turn.position, max);
@@ -153,7 +180,7 @@ std::span<Sampler::Candidate> Sampler::survivors(const OctavoSampling& settings,
     return settings.top_p < 1 ? nucleus(kept, max, settings.top_p * mass_of(kept, max)) : kept;
   }
   // Tokens below this share hold less than 1 - top_p between them, so none is in the nucleus.
-  const double total = kernels_.sum_exp(x_, vocabulary_, max, floor);
+  const double total = passes_.sum_exp(x_, vocabulary_, max, floor);
   const double negligible = 0.5 * (1 - settings.top_p) * total / vocabulary_;
   floor = std::max(floor, max + static_cast<float>(std::log(negligible)));
   return nucleus(best(vocabulary_, floor), max, settings.top_p * total);
@@ -168,7 +195,7 @@ std::span<Sampler::Candidate> Sampler::best(int count, float floor) {
     floor = next_above(candidates_[count - 1].logit);
   };
   for (int32_t token = 0; token < vocabulary_; ++token) {
-    if (x_[token] < floor) token = kernels_.find_at_least(x_, token, vocabulary_, floor);
+    if (x_[token] < floor) token = passes_.find_at_least(x_, token, vocabulary_, floor);
     if (token == vocabulary_) break;
     candidates_[size++] = {x_[token], token};
     if (size == 2 * count) prune();
@@ -195,10 +222,10 @@ std::span<Sampler::Candidate> Sampler::nucleus(std::span<Candidate> candidates, 
 }
 
 void Sampler::score(const float* logits, int top_count, OctavoAnswer& answer, OctavoLogprob* top) {
-  const float max = kernels_.scale_logits(logits, 1, vocabulary_, x_);
+  const float max = passes_.scale_logits(logits, 1, vocabulary_, x_);
   // An infinite maximum shares all the probability with its equals.
-  const double log_total = std::log(std::isfinite(max) ? kernels_.sum_exp(x_, vocabulary_, max, -INFINITY)
-                                                       : kernels_.count_at_least(x_, vocabulary_, max));
+  const double log_total = std::log(std::isfinite(max) ? passes_.sum_exp(x_, vocabulary_, max, -INFINITY)
+                                                       : passes_.count_at_least(x_, vocabulary_, max));
   const auto logprob = [&](float logit) {
     return static_cast<float>((logit == max ? 0 : static_cast<double>(logit) - max) - log_total);
   };
@@ -206,8 +233,8 @@ void Sampler::score(const float* logits, int top_count, OctavoAnswer& answer, Oc
   const int32_t token = answer.token;
   const float logit = x_[token];
   answer.logprob = logprob(logit);
-  answer.rank = 1 + kernels_.count_at_least(x_, token, logit);
-  if (logit < max) answer.rank += kernels_.count_at_least(x_ + token, vocabulary_ - token, next_above(logit));
+  answer.rank = 1 + passes_.count_at_least(x_, token, logit);
+  if (logit < max) answer.rank += passes_.count_at_least(x_ + token, vocabulary_ - token, next_above(logit));
 
   if (top_count == 0) return;
   const std::span<Candidate> listed = best(top_count, -INFINITY);
@@ -215,4 +242,4 @@ void Sampler::score(const float* logits, int top_count, OctavoAnswer& answer, Oc
   for (const Candidate& candidate : listed) *top++ = {candidate.token, logprob(candidate.logit)};
 }
 
-}  // namespace octavo::cpu
+}  // namespace octavo::backend
