@@ -27,7 +27,7 @@ test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done $(DEPS)/ra
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
 
 test-gpu: configure $(DEPS)/test.done
-	$(CMAKE) --build build --target octavo conformance_test
+	$(CMAKE) --build build --target octavo
 	tests/gpu_check.sh build $(DEPS)/test/bin/python $(ARGS)
 
 lint: $(DEPS)/lint.done $(DEPS)/test.done configure

@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-install(TARGETS octavo RUNTIME DESTINATION bin COMPONENT runtime)
+install(TARGETS octavo octavo-conformance RUNTIME DESTINATION bin COMPONENT runtime)
 install(TARGETS liboctavo EXPORT octavo LIBRARY DESTINATION lib COMPONENT runtime NAMELINK_COMPONENT development)
 get_property(shipped GLOBAL PROPERTY OCTAVO_SHIPPED_LIBRARIES)
 install(PROGRAMS ${shipped} DESTINATION lib COMPONENT runtime)
@@ -19,7 +19,7 @@ else()
   set(licenses share/licenses/octavo)
   install(FILES LICENSE DESTINATION ${licenses} COMPONENT runtime)
 endif()
-foreach(package cli11 cpp-httplib fmt libboost-headers libhwy libjpeg-turbo libopenssl-static libpng libutf8proc
+foreach(package cli11 cpp-httplib fmt gtest libboost-headers libhwy libjpeg-turbo libopenssl-static libpng libutf8proc
                 libwebp-base nlohmann_json pcre2-static yaml-cpp zlib)
   install(DIRECTORY ${OCTAVO_DEPS}/licenses/${package} DESTINATION ${licenses} COMPONENT runtime)
 endforeach()

@@ -46,3 +46,6 @@ add_dependencies(liboctavo backends)
 
 add_executable(octavo cli/launcher/launcher.cpp)
 target_link_libraries(octavo PRIVATE liboctavo octavo_headers)
+
+add_subdirectory(conformance)
+add_dependencies(octavo octavo-conformance)

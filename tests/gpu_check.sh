@@ -6,14 +6,14 @@ export OCTAVO_BUILD=$1 OCTAVO_REQUIRE_DEVICE=cuda
 python=$2
 shift 2
 
-conformance=("$OCTAVO_BUILD/bin/conformance_test" --gtest_brief=1)
+conformance=("$OCTAVO_BUILD/bin/octavo-conformance" cuda --strict --gtest_brief=1)
 sanitize=(compute-sanitizer --error-exitcode 1 --tool)
 
 # The portable kernels are those of sm_80 and sm_89, which a later card would not otherwise run.
 for portable in 0 1; do
   export OCTAVO_CUDA_PORTABLE=$portable
   echo "== OCTAVO_CUDA_PORTABLE=$portable"
-  "${conformance[@]}" --gtest_filter='*/cuda_*'
+  "${conformance[@]}"
   "${sanitize[@]}" memcheck "${conformance[@]}" --gtest_filter='*/cuda_bf16-*Large*'
   "${sanitize[@]}" synccheck "${conformance[@]}" --gtest_filter='*/cuda_bf16-*Large*'
 done

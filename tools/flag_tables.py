@@ -97,7 +97,7 @@ def tables_of(commands: dict[str, list[Option]]) -> dict[str, str]:
     settings = {"engine": engine, "replies": replies, "bench": bench}
     for command in ("serve", "run-batch", "bench latency", "bench throughput", "sparse-search"):
         settings[command] = own(command, engine, replies, bench, others)
-    for command in ("chat", "bench serve"):
+    for command in ("chat", "conformance", "bench serve"):
         settings[command] = own(command)
     covered = {*settings, *([] if own("plan", own("serve")) else ["plan"])}
     if unlisted := {name.removeprefix("octavo ") for name, options in commands.items() if options} - covered:

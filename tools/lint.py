@@ -26,7 +26,10 @@ def run(tool: str, *arguments: str | Path) -> bool:
 def native_sources() -> list[Path]:
     folders = [ROOT / name for name in ("include", "src", "backends", "python", "examples", "tests")]
     return sorted(
-        path for folder in folders for path in folder.rglob("*") if path.suffix in {".h", ".hpp", ".cpp", ".cu", ".cuh"}
+        path
+        for folder in folders
+        for path in folder.rglob("*")
+        if path.suffix in {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh"}
     )
 
 

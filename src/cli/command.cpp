@@ -44,7 +44,8 @@ void complete(const CLI::App& app, const Command& command) {
     apply_config_file(config->as<std::string>(), command.options,
                       [&](const Option& option) { return app.count("--" + option.name) > 0; });
   }
-  if (const Option& operand = command.options.front(); command.takes_operand && operand.value().empty()) {
+  if (!command.takes_operand) return;
+  if (const Option& operand = command.options.front(); operand.value().empty()) {
     throw InvalidArgument(operand.name, "{} needs a {}", command.name, operand.name);
   }
 }

@@ -59,6 +59,7 @@ void run(std::span<char*> arguments) {
   ThroughputOptions throughput;
   LoadOptions load;
   SparseSearchOptions search;
+  ConformanceOptions conformance;
 
   const Command serve_command{"serve", "Serve a model over HTTP, with OpenAI's API", all_options_of(engine, server),
                               on_first_rank(engine, [&] { serve(engine, server); })};
@@ -88,10 +89,16 @@ void run(std::span<char*> arguments) {
                               .subcommands = {latency_command, throughput_command, load_command}};
   const Command search_command{"sparse-search", "Find each head's pattern for --sparse-prefill minference",
                                all_options_of(engine, search), [&] { search_patterns(engine, search); }};
-  const Command root{
-      .name = "octavo",
-      .help = "An inference engine for language models",
-      .subcommands = {serve_command, plan_command, bench_command, batch_command, chat_command, search_command}};
+  const Command devices_command{.name = "devices",
+                                .help = "List the back ends, with their devices and abilities",
+                                .run = print_devices,
+                                .takes_operand = false};
+  const Command conformance_command{"conformance", "Check a back end against the reference", options_of(conformance),
+                                    [&] { run_conformance(conformance); }};
+  const Command root{.name = "octavo",
+                     .help = "An inference engine for language models",
+                     .subcommands = {serve_command, plan_command, bench_command, batch_command, chat_command,
+                                     search_command, devices_command, conformance_command}};
 
   if (arguments.size() == 1 && std::string_view(arguments.front()) == "--dump-options") {
     std::cout << dump_options(root) << '\n';

@@ -27,6 +27,15 @@ std::vector<Option> options_of(ChatOptions& chat) {
   };
 }
 
+std::vector<Option> options_of(ConformanceOptions& conformance) {
+  return {
+      {"device", &conformance.device, "The back end to check"},
+      {"filter", &conformance.filter,
+       "Patterns of the tests' names, with colons between. Those after a dash are left out"},
+      {"strict", &conformance.strict, "Fail a test whose program the back end refuses, rather than skip it"},
+  };
+}
+
 std::vector<Option> options_of(BenchOptions& bench) {
   return {
       {"n", &bench.n, "Sequences for each prompt"},

@@ -13,6 +13,7 @@
 #include "engine/speculation_options.h"
 #include "models/families.h"
 #include "step/cache_spec.h"
+#include "worker/backends.h"
 
 namespace octavo {
 namespace {
@@ -86,8 +87,9 @@ Recipe choose_recipe(const std::string& name, const std::string& method, const O
 
 void check_options(const EngineOptions& options) {
   // Any plain name may be a back end's, which only looking for its library can tell.
-  if (options.device.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789") != std::string::npos) {
-    check_choice("device", options.device, {"auto", "cpu", "cuda"});
+  if (!is_backend_name(options.device)) {
+    throw InvalidArgument("device", "--device must be auto or a name that `octavo devices` lists, not '{}'",
+                          options.device);
   }
   check_choice("dtype", options.dtype, {"auto", "bfloat16", "float16", "half", "float32", "float"});
   if (!options.quantization.empty() && options.quantization != "None" && stored_method(options.quantization).empty()) {

@@ -62,7 +62,9 @@ namespace {
 void report(const MemoryPlan& plan, const std::vector<Survey>& ranks, std::chrono::duration<double> elapsed) {
   const auto& [device, limits, footprint, cache, longest_context, refusal] = plan;
   if (const std::string& reason = ranks.front().passed_over; !reason.empty()) log_info("Not using a GPU ({})", reason);
-  if (device.keeps_rule == 0) log_warning("On this device, an answer may depend on the other requests");
+  if (device.keeps_rule == 0) {
+    log_warning("{} does not promise batch invariance: an answer may depend on the other requests", device.name);
+  }
   if (longest_context < limits.positions) {
     log_warning("The cache is too small for the model's {} positions: --max-model-len is {}", limits.positions,
                 longest_context);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/join.h"
+#include "base/log.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_config.h"
 #include "cluster/children.h"
@@ -62,17 +63,22 @@ void check_layout(const EngineOptions& options, const Config& config) {
   }
 }
 
-// Without a checkpoint, the weights are made up.
-std::unique_ptr<Worker> make_worker(const EngineOptions& options, const Config& config,
-                                    std::unique_ptr<Checkpoint> checkpoint, const Place& place,
-                                    const OctavoPeers* peers, const ProgramEdit& edit = {}) {
-  Device device = Device::open(options.device, place);
-  Programs programs = build_programs(options, config, std::move(checkpoint), place, device.describe(), edit);
-  return std::make_unique<Worker>(std::move(device), std::move(programs), peers);
-}
-
-std::unique_ptr<Checkpoint> open_checkpoint(const EngineOptions& options, const std::filesystem::path& folder) {
-  return options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
+// Without a folder, the weights are made up.
+std::unique_ptr<Worker> make_worker(EngineOptions options, const Config& config, const std::filesystem::path& folder,
+                                    const Place& place, const OctavoPeers* peers, const ProgramEdit& edit = {}) {
+  const auto make = [&] {
+    auto checkpoint = folder.empty() || options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
+    Device device = Device::open(options.device, place);
+    Programs programs = build_programs(options, config, std::move(checkpoint), place, device.describe(), edit);
+    return std::make_unique<Worker>(std::move(device), std::move(programs), peers);
+  };
+  try {
+    return make();
+  } catch (const NeedsBf16& reason) {
+    if (place.rank == 0) log_warning("Converting the model from float16 to bfloat16 ({})", reason.what());
+    options.dtype = "bfloat16";
+    return make();
+  }
 }
 
 // `locate` turns the coordinator's folder of the model into this host's, and may give the options this host's Hub.
@@ -84,8 +90,7 @@ template <typename Locate>
     wire::Reader reader(setup);
     auto options = reader.take<EngineOptions>();
     const std::filesystem::path folder = locate(reader.take<std::string>(), options);
-    worker = make_worker(options, read_config(options, folder), open_checkpoint(options, folder), link.place(),
-                         &link.peers());
+    worker = make_worker(options, read_config(options, folder), folder, link.place(), &link.peers());
     obey(link, *worker);
   } catch (const std::exception& error) {
     link.fail(Fault::of(error, link.place().rank));
@@ -109,7 +114,7 @@ std::vector<Survey> survey_stages(const EngineOptions& options, const Config& co
   place.local_ranks = place.ranks();
   for (; place.rank < place.ranks(); place.rank += place.tensor_ranks) {
     const OctavoPeers peers = {sizeof peers, 0, place.tensor_ranks, place.stage(), place.stages};
-    surveys.push_back(make_worker(options, config, nullptr, place, place.ranks() > 1 ? &peers : nullptr)->survey());
+    surveys.push_back(make_worker(options, config, {}, place, place.ranks() > 1 ? &peers : nullptr)->survey());
   }
   return surveys;
 }
@@ -117,7 +122,7 @@ std::vector<Survey> survey_stages(const EngineOptions& options, const Config& co
 std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config& config,
                                      const std::filesystem::path& folder) {
   const Place layout = layout_of(options);
-  if (layout.ranks() == 1) return make_worker(options, config, open_checkpoint(options, folder), layout, nullptr);
+  if (layout.ranks() == 1) return make_worker(options, config, folder, layout, nullptr);
   check_layout(options, config);
   std::shared_ptr<Ranks> ranks = options.launched_ranks;
   if (!ranks) ranks = spawn_ranks(library_folder().parent_path() / "bin" / "octavo", layout);
@@ -130,7 +135,7 @@ std::unique_ptr<Runner> start_runner(const EngineOptions& options, const Config&
 
 std::unique_ptr<Worker> start_worker(const EngineOptions& options, const Config& config,
                                      const std::filesystem::path& folder, const ProgramEdit& edit) {
-  return make_worker(options, config, open_checkpoint(options, folder), {}, nullptr, edit);
+  return make_worker(options, config, folder, {}, nullptr, edit);
 }
 
 void run_child_rank() {

@@ -18,7 +18,7 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"override-generation-config", &engine.override_generation_config, "A JSON object of defaults to put over those"},
       {"structured-outputs-config", &engine.structured_outputs_config,
        "A JSON object: disable_any_whitespace fixes the spacing of all JSON. Any backend is XGrammar"},
-      {"device", &engine.device, "auto, cpu or cuda"},
+      {"device", &engine.device, "auto, cpu, cuda, ascend (or npu), or another back end's name"},
       {"dtype", &engine.dtype, "auto, bfloat16, float16 or float32"},
       {"quantization", &engine.quantization,
        "fp8, int8 or int4 quantizes a plain checkpoint as it loads. A quantized one needs no flag"},

@@ -2,21 +2,24 @@
 
 #include <octavo/backend.h>
 
-#include <filesystem>
 #include <memory>
 #include <string>
 
 #include "step/place.h"
+#include "worker/backends.h"
 
 namespace octavo {
 
-// The folder of liboctavo; or, for a program in bin/ that has this code itself, the lib/ beside it.
-std::filesystem::path library_folder();
+// The device would take the program in BF16, though not in F16.
+class NeedsBf16 : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
 
 // A device, opened through its back end's shared library. Failures throw DeviceError.
 class Device {
  public:
-  // `backend` is a back end's name, or "auto" for the fastest that this machine can run.
+  // `backend` is a back end's name, or "auto" for CUDA if this machine can run it, and else the CPU.
   static Device open(const std::string& backend, const Place& place = {});
 
   const std::string& backend() const { return backend_; }

@@ -77,6 +77,7 @@ def check_installed(venv, checkout, model):
     python = venv / "bin/python"
     assert "Paris" in run(python, "-c", SCRIPT, model, cwd=venv)
     assert run(venv / "bin/octavo", "--version", cwd=venv) == run(program("octavo"), "--version")
+    assert "1 passed" in run(venv / "bin/octavo", "conformance", "cpu", "--filter", "*TinyLlama/*_bf16", cwd=venv)
     assert pip(venv, "freeze").count("\n") == 1
 
     flags = ["--model", model, "--port=0", "--max-model-len=64", "--kv-cache-memory-bytes=16M"]
@@ -109,7 +110,8 @@ def test_a_wheel(venv, checkout, chat_model, tmp_path):
     for notice in ("LICENSE", "fmt/", "libjpeg-turbo/", "libopenssl-static/", "xgrammar/NOTICE", "nanobind/LICENSE"):
         assert f".dist-info/licenses/{notice}" in names
     assert "octavo/py.typed" in names and "octavo/_native.pyi" in names
-    assert names.count("liboctavo.so") == 1 and "gtest" not in names and "stub" not in names
+    assert names.count("liboctavo.so") == 1 and "bin/octavo-conformance" in names
+    assert "stub" not in names and "ascendcl" not in names
     pip(venv, "install", "--no-index", wheel)
     check_installed(venv, checkout, chat_model)
 

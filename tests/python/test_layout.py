@@ -18,6 +18,7 @@ USES = {
     "schedule": ["cache"],
     "worker": ["models"],
     "cluster": ["worker"],
+    "conformance": ["worker"],
     "engine": ["schedule", "cluster", "text"],
     "server": ["engine", "media"],
     "options": ["server"],

@@ -78,7 +78,10 @@ OctavoFootprint measure(const Device& device, const Program& program) {
     check_failed("measure reads no weight", __FILE__, __LINE__);
   };
   OctavoFootprint footprint{.size = sizeof footprint};
-  call("measure", device.api().measure, device.handle(), &view, &footprint);
+  OctavoError error{};
+  const OctavoStatus status = device.api().measure(device.handle(), &view, &footprint, &error);
+  if (status == OCTAVO_UNSUPPORTED || status == OCTAVO_NEEDS_BF16) leave_refused(error.message);
+  if (status != OCTAVO_OK) throw Error("measure returned status {}: {}", static_cast<int>(status), error.message);
   return footprint;
 }
 

@@ -113,9 +113,7 @@ class Planter {
 class Sparse : public Conformance {
  protected:
   void SetUp() override {
-    Conformance::SetUp();
-    if (!IsSkipped() && !HasFailure() && device().info().sparse_prefill == 0)
-      GTEST_SKIP() << "the device takes no patterns";
+    REQUIRE_ABILITY(sparse_prefill);
     for (const Head& head : heads()) patterns_.push_back(head.pattern);
   }
 
@@ -178,7 +176,7 @@ TEST_P(Sparse, EachPatternAndHeadSize) {
 
 TEST_P(Sparse, WithSinksASoftcapAndLargePages) {
   Program program = new_program();
-  program.limits.page_size = 48;
+  program.limits.page_size *= 3;
   expect_planted_masks(with_planted_layer(program, 128, {.softcap = 60, .sinks = true}));
 }
 

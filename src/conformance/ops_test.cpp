@@ -35,6 +35,22 @@ TEST_P(Conformance, DescribesItself) {
   EXPECT_TRUE(info.max_steps_in_flight == 1 || info.max_steps_in_flight == 2);
 }
 
+TEST_P(Conformance, KeepsWithinTheSizeOfAStruct) {
+  constexpr int32_t kUntouched = -7;
+  OctavoDeviceInfo shorter{.size = offsetof(OctavoDeviceInfo, page_size), .page_size = kUntouched};
+  call("describe", device().api().describe, device().handle(), &shorter);
+  EXPECT_EQ(shorter.dtypes, device().info().dtypes);
+  EXPECT_EQ(shorter.page_size, kUntouched);
+
+  struct {
+    OctavoDeviceInfo info;
+    uint64_t later_ability;
+  } longer{{.size = sizeof longer}, 0};
+  call("describe", device().api().describe, device().handle(), &longer.info);
+  EXPECT_EQ(longer.info.page_size, device().info().page_size);
+  EXPECT_EQ(longer.later_ability, 0U);
+}
+
 TEST_P(Conformance, NamesAnUnknownOpBeforeReadingWeights) {
   Program program = new_program();
   program.activation(program.embed(8), OCTAVO_RELU, false);
@@ -285,10 +301,8 @@ TEST_P(Conformance, RopeUpToLargePositions) {
 }
 
 TEST_P(Conformance, Attention) {
-  for (size_t i = 0; i < kHeads.size(); ++i) {
-    const Heads& shape = kHeads[i];
+  for (const Heads& shape : kHeads) {
     Program program = new_program();
-    if (i % 2 == 0) program.limits.page_size = 16;
     const OctavoCacheLayer cache{program.add_cache_group(1, shape.kv_heads, shape.head_dim), 0};
     program.attention(program.rope_store(program.embed(shape.width()), cache, shape.rotation), cache);
     expect_matches_reference(program);

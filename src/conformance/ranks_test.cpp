@@ -10,13 +10,14 @@ namespace {
 const Tokens kTokens = random_tokens(352, 7);
 constexpr int kRows = 351;
 
-#define OPEN_GROUP(group, ranks, stages)                    \
-  std::optional<Group> group;                               \
-  try {                                                     \
-    (group).emplace(GetParam().backend, ranks, stages);     \
-  } catch (const Error& reason) {                           \
-    ASSERT_EQ(device().info().is_host, 0) << reason.what(); \
-    GTEST_SKIP() << reason.what();                          \
+// A host may have too few of any device but its own processors.
+#define OPEN_GROUP(group, ranks, stages)                                                 \
+  std::optional<Group> group;                                                            \
+  try {                                                                                  \
+    (group).emplace(GetParam().backend, ranks, stages);                                  \
+  } catch (const Error& reason) {                                                        \
+    ASSERT_FALSE(subject()->is_strict && device().info().is_host != 0) << reason.what(); \
+    GTEST_SKIP() << reason.what();                                                       \
   }
 
 // Of the embeddings in these tables.

@@ -12,7 +12,7 @@
 #define EXPECT_NO_FAULTS(check) EXPECT_TRUE(::octavo::conformance::is_empty(check))
 
 #define REQUIRE_THE_RULE() \
-  if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not claim to keep the rule"
+  if (device().info().keeps_rule == 0) GTEST_SKIP() << "the device does not promise batch invariance"
 
 // For a field of OctavoDeviceInfo.
 #define REQUIRE_ABILITY(ability) \
@@ -36,23 +36,20 @@ struct Target {
   }
 };
 
+// One for each dtype that the device declares.
 std::vector<Target> targets(Scheme scheme = {});
 inline constexpr testing::PrintToStringParamName kTargetName;
 
-// Skips a back end that is not available, unless OCTAVO_REQUIRE_DEVICE names it.
 class Conformance : public testing::TestWithParam<Target> {
  protected:
-  void SetUp() override;
-
-  const Device& device() const { return *device_; }
-  Program new_program() const { return {device_->info(), GetParam().dtype}; }
-  Formats formats_of(Scheme scheme) const { return conformance::formats_of(scheme, device_->info(), GetParam().dtype); }
-  Program new_fp8_cache_program() const;
+  static const Device& device() { return subject()->device; }
+  static Program new_program() { return {device().info(), GetParam().dtype}; }
+  static Formats formats_of(Scheme scheme) {
+    return conformance::formats_of(scheme, device().info(), GetParam().dtype);
+  }
+  static Program new_fp8_cache_program();
   // Finishes the program, and checks run_row_counts against the reference.
-  void expect_matches_reference(Program& program, int stride = 1) const;
-
- private:
-  const Device* device_ = nullptr;
+  static void expect_matches_reference(Program& program, int stride = 1);
 };
 
 // Skips a scheme whose inputs the device does not ask for.

@@ -105,7 +105,7 @@ TEST_P(Conformance, MutualInsets) {
 TEST_P(Conformance, MutualInsetsInWindows) {
   REQUIRE_ABILITY(images);
   Program program = for_awkward_insets(new_program());
-  program.limits.page_size = 48;
+  program.limits.page_size *= 3;
   add_attention(program, {.kv_heads = 1, .head_dim = 64, .window = 1}, 1);
   add_attention(program, {.kv_heads = 1, .head_dim = 128, .window = 21}, 3);
   add_attention(program, {.kv_heads = 1, .head_dim = 256, .window = 300}, 1);

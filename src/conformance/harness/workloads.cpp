@@ -29,16 +29,17 @@ void add_decoder(Program& program, const DecoderShape& shape) {
     residual = normed.sum;
     return normed.out;
   };
-  const auto linear = [&](const std::vector<int>& widths) {
-    const int base = program.linear(x, std::reduce(widths.begin(), widths.end()), bias, shape.format);
+  const auto linear = [&](const std::vector<int>& widths, bool is_biased = false) {
+    const int base = program.linear(x, std::reduce(widths.begin(), widths.end()), bias || is_biased, shape.format);
     return shape.adapted ? program.adapt(x, base, widths) : base;
   };
   for (int layer = 0; layer < shape.layers; ++layer) {
-    x = linear({shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim, shape.kv_heads * shape.head_dim});
+    x = linear({shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim, shape.kv_heads * shape.head_dim},
+               shape.biased_heads);
     x = program.attention(program.rope_store(x, {group, layer}, shape.rotation), {group, layer});
     x = add_norm(linear({shape.width}));
     x = linear(std::vector(shape.gpt ? 1 : 2, shape.hidden));
-    x = program.activation(x, shape.gpt ? OCTAVO_GELU_TANH : OCTAVO_SILU, !shape.gpt);
+    x = program.activation(x, shape.gpt ? shape.ungated : OCTAVO_SILU, !shape.gpt);
     x = add_norm(linear({shape.width}));
   }
   program.set_logits(program.linear(program.select(x), kVocabulary));

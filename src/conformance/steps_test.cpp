@@ -19,22 +19,45 @@ TEST_P(Conformance, SlotsAndPagesAreReused) {
 
 TEST_P(Conformance, SharedPages) {
   Program unfinished = new_program();
-  unfinished.limits.page_size = 16;
+  const int page = unfinished.limits.page_size, length = 4 * page + 36;
+  unfinished.limits.tokens = length + 29;
+  unfinished.limits.positions = length;
   const Program program = decoder(unfinished);
-  Runner runner(device(), program, 400);
+  Runner runner(device(), program, 4 * length);
   runner.poison();
-  Sequence& source = runner.admit(random_tokens(100, 1));
-  Sequence& before = runner.fork(source, 48, random_tokens(100, 2));
-  Sequence& after = runner.fork(source, 64, random_tokens(100, 1));
+  Sequence& source = runner.admit(random_tokens(length, 1));
+  Sequence& before = runner.fork(source, 3 * page, random_tokens(length, 2));
+  Sequence& after = runner.fork(source, 4 * page, random_tokens(length, 1));
   // Both read what the source writes in this very step.
-  runner.run({{&before, 20, 20}, {&source, 70, 10}, {&after, 1, 1}});
-  Sequence& later = runner.fork(source, 32, random_tokens(100, 1));
+  runner.run({{&before, 20, 20}, {&source, 4 * page + 6, 10}, {&after, 1, 1}});
+  Sequence& later = runner.fork(source, 2 * page, random_tokens(length, 1));
   runner.run({{&later, 40, 40}, {&source, 1}, {&before, 1}});
   runner.run({{&after}, {&source}, {&before}, {&later}});
 
   EXPECT_NO_FAULTS(value_faults(runner));
+  if (!runner.keeps_rule()) return;
   EXPECT_NO_FAULTS(differences(program, source, after));
   EXPECT_NO_FAULTS(differences(program, source, later));
+}
+
+TEST_P(Conformance, SavedLoadedAndClonedPagesMatchTheReference) {
+  const Program program = decoder(new_program());
+  constexpr int kLength = 150;
+  for (const auto& [save, load] : {std::pair{OCTAVO_SAVE, OCTAVO_LOAD}, {OCTAVO_SAVE_BESIDE, OCTAVO_LOAD_BESIDE}}) {
+    Runner runner(device(), program, 2 * kLength, {.host_pages = kLength / program.limits.page_size + 1});
+    Sequence& bystander = runner.admit(random_tokens(4, 1));
+    runner.run({{&bystander}});
+    Sequence& saved = runner.admit(random_tokens(kLength + 11, 2));
+    while (saved.length < kLength) runner.run({{&saved, kLength / 2, 0}});
+    runner.save(saved, save);
+    runner.run({{&bystander}});
+    runner.poison(saved.pages.size());
+    Sequence& loaded = runner.load(saved, load);
+    runner.run({{&bystander}});
+    runner.run({{&loaded, 5, 5}});
+    runner.run({{&runner.fork(loaded, loaded.length, loaded.tokens), 5, 5}});
+    EXPECT_NO_FAULTS(value_faults(runner));
+  }
 }
 
 TEST_P(Conformance, StepsWithoutOutputs) {
@@ -77,12 +100,13 @@ TEST_P(Conformance, DrawnTokensFeedStepsInFlight) {
   const std::vector<Sequence*> waited = generate(1);
   const std::vector<Sequence*> overlapped = generate(device().info().max_steps_in_flight);
   for (size_t i = 0; i < waited.size(); ++i) {
+    // Without the rule, not even the same steps need give the same bits twice.
+    EXPECT_EQ(waited[i]->tokens.size(), overlapped[i]->tokens.size());
+    if (!runner.keeps_rule()) continue;
     EXPECT_NO_FAULTS(differences(program, *waited[i], *overlapped[i]));
     Sequence& scored = runner.admit(waited[i]->tokens);
     runner.run_in_chunks(scored, program.limits.outputs);
-    if (device().info().keeps_rule != 0) {
-      EXPECT_NO_FAULTS(differences(program, *overlapped[i], scored));
-    }
+    EXPECT_NO_FAULTS(differences(program, *overlapped[i], scored));
   }
 
   Sequence& abandoned = runner.admit(random_tokens(100, 1));
@@ -168,7 +192,7 @@ TEST_P(Conformance, LargeContextsMatchTheReferenceAndKeepTheRule) {
                       .tokens = 1100,
                       .outputs = 10,
                       .positions = length + 100,
-                      .page_size = head_dim == 64 ? 16 : program.limits.page_size,
+                      .page_size = program.limits.page_size,
                       .top_logprobs = 3};
     const int heads = head_dim / 32;
     const OctavoCacheLayer cache{program.add_cache_group(1, 1, head_dim), 0};

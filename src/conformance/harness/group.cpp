@@ -93,6 +93,9 @@ std::vector<Sequence> Group::run(std::vector<Program>& programs, const Tokens& t
     programs[index].peers = {sizeof(OctavoPeers), rank,         ranks_,         stage,      stages_,      &seat,
                              kOutboxBytes,        Seat::outbox, Seat::exchange, Seat::send, Seat::receive};
     programs[index].finish();
+    measure(devices_[index], programs[index]);  // A refusal must come before any thread does.
+  }
+  for (size_t index = 0; index < devices_.size(); ++index) {
     threads.emplace_back([&, index] { sequences[index] = run_rank(devices_[index], programs[index], tokens); });
   }
   for (std::thread& thread : threads) thread.join();

@@ -20,6 +20,8 @@ struct DecoderShape {
   int window = 0;
   bool takes_images = false;
   bool adapted = false;  // Every linear, the head excepted.
+  bool biased_heads = false;
+  OctavoActivationKind ungated = OCTAVO_GELU_TANH;
 };
 
 // A whole transformer, from the embedding to the logits.

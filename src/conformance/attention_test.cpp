@@ -90,7 +90,7 @@ TEST_P(Conformance, HeadNormOffsets) {
 }
 
 TEST_P(Conformance, ShortWindows) {
-  for (const int page_size : {16, 48}) {
+  for (const int page_size : {device().info().page_size, 3 * device().info().page_size}) {
     Program program = new_program();
     program.limits.page_size = page_size;
     program = with_layers(program, {{.window = 1},
@@ -100,7 +100,7 @@ TEST_P(Conformance, ShortWindows) {
                                     {.heads = 3, .head_dim = 96, .window = 100},
                                     {.heads = 1, .window = 1'000'000},
                                     {.heads = 1}});
-    expect_matches_reference(program, page_size == 16 ? 2 : 5);
+    expect_matches_reference(program, page_size == device().info().page_size ? 2 : 5);
   }
 }
 
@@ -206,7 +206,7 @@ TEST_P(Conformance, Fp8CacheWithRotationsAndNorms) {
 }
 
 TEST_P(Conformance, Fp8CacheWithWindowsSinksAndSoftcaps) {
-  for (const int page_size : {16, 48}) {
+  for (const int page_size : {device().info().page_size, 3 * device().info().page_size}) {
     Program program = new_fp8_cache_program();
     program.limits.page_size = page_size;
     program =

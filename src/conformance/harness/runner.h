@@ -70,7 +70,7 @@ struct Piece {
   bool ends_with_last_drawn = false;  // The last of the `count` is sent as OCTAVO_NONE even if it is known.
 };
 
-// Throws Error if the device cannot run the program.
+// Leaves the test if the device refuses the program.
 OctavoFootprint measure(const Device& device, const Program& program);
 
 struct Spare {

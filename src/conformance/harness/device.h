@@ -3,19 +3,15 @@
 #include <octavo/backend.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/error.h"
+#include "worker/backends.h"
 
 namespace octavo::conformance {
 
-// There is no such library, or it reports OCTAVO_UNAVAILABLE.
-class Unavailable : public Error {
- public:
-  using Error::Error;
-};
-
-// A device of ../lib/liboctavo-NAME.so, relative to this program.
+// A device of the back end that the engine would find by this name.
 class Device {
  public:
   explicit Device(const std::string& name, int threads = 0, int local_rank = 0, int local_ranks = 1);
@@ -30,6 +26,14 @@ class Device {
   OctavoDeviceInfo info_{.size = sizeof info_};
 };
 
+// What this run checks. Opening a GPU is slow, so the tests share it.
+struct Subject {
+  std::string name;
+  Device device;
+  bool is_strict = false;  // A program that it refuses is a failure.
+};
+std::optional<Subject>& subject();
+
 // Calls a function of the table, and throws Error if it fails.
 template <typename Function, typename... Args>
 void call(const char* name, Function function, Args... args) {
@@ -38,5 +42,8 @@ void call(const char* name, Function function, Args... args) {
   if (status == OCTAVO_UNAVAILABLE) throw Unavailable("{}", error.message);
   if (status != OCTAVO_OK) throw Error("{} returned status {}: {}", name, status, error.message);
 }
+
+// Ends the running test as skipped, or as failed if the run is strict, by throwing testing::AssertionException.
+[[noreturn]] void leave_refused(const char* reason);
 
 }  // namespace octavo::conformance
