@@ -39,5 +39,7 @@ add_test(NAME conformance_cpu_avx2 COMMAND octavo-conformance cpu --strict
 set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_CPU_ISA=unset:)
 set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)
 
+add_subdirectory(cann)
+
 # Small programs through which the Python tests reach a library. Each names what it links.
 add_subdirectory(probes)
