@@ -35,6 +35,7 @@ std::string why_no_encoder(const EngineOptions& options, const Config& config, c
   if (checkpoint != nullptr && std::ranges::none_of(checkpoint->tensors() | std::views::keys, is_visual)) {
     return "the checkpoint has no vision tower";
   }
+  if (checkpoint == nullptr && !config.has("vision_config")) return "the config has no vision_config";
   return "";
 }
 
