@@ -200,8 +200,7 @@ void bind_model(nb::module_& module) {
   const nb::class_<Request> request(module, "Request");
   const nb::class_<AdapterHandle> adapter(module, "Adapter");
   nb::class_<Handle>(module, "Handle").def("poll", poll).def("close", [](Handle& handle) { handle.running.reset(); });
-  module.def(
-      "load", [](std::string_view options) { return Model(options); }, WithoutGil());
+  module.def("load", [](std::string_view options) { return Model(options); }, WithoutGil());
   nb::class_<Model>(module, "Model")
       .def("max_model_len", [](const Model& model) { return model.info().max_model_len; })
       .def("sampling_defaults", sampling_defaults)

@@ -137,9 +137,7 @@ Reply Api::answer(const HttpRequest& request, const Wake& wake) const {
     const bool may_wait = route.changes_adapters || (model_.takes_images() && mentions_images(body));
     if (!may_wait) return prepare(route, {model_, body})(wake);
     return errands_.start(
-        [&route, &model = model_, body](const std::stop_token& stop) {
-          return prepare(route, {model, body, stop});
-        },
+        [&route, &model = model_, body](const std::stop_token& stop) { return prepare(route, {model, body, stop}); },
         wake);
   } catch (const std::exception& error) {
     return error_response(route, ApiError::from(error));
