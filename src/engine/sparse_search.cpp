@@ -21,6 +21,7 @@
 namespace octavo {
 namespace {
 
+constexpr int kLeastLength = SparseChunks::kShortest + SparseChunks::kDenseEnd;
 constexpr int kUsualLength = 30'000;
 constexpr int kUsualBudget = 1024;
 
@@ -165,9 +166,8 @@ void check_search(const EngineOptions& options, const SparseSearchOptions& searc
   if (search.density && !(*search.density > 0 && *search.density <= 1)) {
     throw InvalidArgument("density", "--density must be above 0 and at most 1, not {}", *search.density);
   }
-  if (search.input_len && *search.input_len < SparseChunks::kShortest) {
-    throw InvalidArgument("input_len", "--input-len must be at least {}, not {}", SparseChunks::kShortest,
-                          *search.input_len);
+  if (search.input_len && *search.input_len < kLeastLength) {
+    throw InvalidArgument("input_len", "--input-len must be at least {}, not {}", kLeastLength, *search.input_len);
   }
 }
 

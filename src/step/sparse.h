@@ -16,14 +16,17 @@ namespace octavo {
 struct SparseChunks {
   // With fewer rows, estimating costs about as much as it saves.
   static constexpr int kShortest = 2 * OCTAVO_SPARSE_TILE;
+  // A prompt's last tokens ask the question and begin the answer, so they stay dense, from the start of their tile.
+  static constexpr int kDenseEnd = 64;
 
   int length = 0;  // 0 if prefill is dense.
   int start = 0;   // Both are multiples of OCTAVO_SPARSE_TILE.
 
   std::vector<Indivisible> of_prompt(int tokens) const {
     std::vector<Indivisible> chunks;
-    for (int begin = start; length > 0 && begin + kShortest <= tokens; begin += length) {
-      chunks.push_back({begin, std::min(begin + length, tokens), Indivisible::Kind::kSparseChunk});
+    const int end = (tokens - kDenseEnd) / OCTAVO_SPARSE_TILE * OCTAVO_SPARSE_TILE;
+    for (int begin = start; length > 0 && begin + kShortest <= end; begin += length) {
+      chunks.push_back({begin, std::min(begin + length, end), Indivisible::Kind::kSparseChunk});
     }
     return chunks;
   }

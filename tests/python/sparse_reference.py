@@ -4,7 +4,7 @@ import torch
 import transformers
 
 TILE, BLOCK, PROBES, KEPT_COLUMNS, KEPT_DIAGONALS = 128, 16, 64, 30, 100
-SHORTEST_CHUNK = 256
+SHORTEST_CHUNK, DENSE_END = 256, 64
 
 
 def line_scores(scores):
@@ -39,8 +39,9 @@ def kept_lines(pattern, scores):
 def head_mask(pattern, scores, start, chunk):
     length = len(scores)
     mask = torch.ones(length, length, dtype=torch.bool)
-    for begin in range(start, length - SHORTEST_CHUNK + 1, chunk):
-        end = min(begin + chunk, length)
+    last_end = (length - DENSE_END) // TILE * TILE
+    for begin in range(start, last_end - SHORTEST_CHUNK + 1, chunk):
+        end = min(begin + chunk, last_end)
         columns, diagonals = kept_lines(pattern, scores[:end, :end].double())
         for tile in range(begin, end, TILE):
             keys = (torch.arange(tile, tile + TILE)[:, None] - torch.tensor(diagonals)).flatten()

@@ -6,15 +6,16 @@ import pytest
 
 from devices import DEVICES, require, serve_ids
 from server import serve
-from sparse_reference import sparse_logprobs
+from sparse_reference import DENSE_END, SHORTEST_CHUNK, sparse_logprobs
 from test_determinism import SAMPLING, answer, answer_together, make_request
 from test_plan import error_of, run, table_of
 from tiny_models import VARIANTS, errors, random_tokens, reference_logprobs, save_variant, score
 
 START, CHUNK = 256, 512
 CHUNKS = ["--sparse-prefill-start", START, "--sparse-prefill-chunk", CHUNK, "--max-num-seqs", 16]
-AUTO = ["--sparse-prefill", "auto", "--sparse-prefill-share", 0.3, *CHUNKS]
-TOKENS = random_tokens(START + 2 * CHUNK + 300)
+SHARE = 0.1  # Random weights scatter the diagonals, so that 0.3 would keep every key.
+AUTO = ["--sparse-prefill", "auto", "--sparse-prefill-share", SHARE, *CHUNKS]
+TOKENS = random_tokens(START + 2 * CHUNK + 340)
 TOLERANCE = 1e-4
 LINES = "vertical_and_slash"
 PATTERNS = [
@@ -59,8 +60,8 @@ def test_a_file_of_patterns_against_the_reference(model, tmp_path, ranks):
 def test_auto_against_the_reference(model):
     with serve_ids(model, "cpu", "--dtype", "float32", *AUTO) as server:
         scores = score(server, TOKENS, top=2)
-        assert density(server) < 1
-    assert errors(scores, sparse_logprobs(model, TOKENS, [[["auto", 0.3]] * 4] * 2, START, CHUNK)).max() < TOLERANCE
+        assert 0.3 < density(server) < 0.8
+    assert errors(scores, sparse_logprobs(model, TOKENS, [[["auto", SHARE]] * 4] * 2, START, CHUNK)).max() < TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["gemma2", "gpt-oss", "qwen3.5"])
@@ -76,7 +77,7 @@ def test_a_budget_that_keeps_everything_is_dense(tmp_path, name, flags):
 @pytest.mark.parametrize("device", DEVICES)
 def test_only_the_chunks_of_a_prompt_are_sparse(model, device):
     require(device)
-    short = make_request(START + 255, SAMPLING[0], seed=0, max_tokens=CHUNK)
+    short = make_request(START + SHORTEST_CHUNK + DENSE_END - 1, SAMPLING[0], seed=0, max_tokens=CHUNK)
     with serve_ids(model, device) as server:
         dense, dense_scores = answer(server, short), score(server, TOKENS)
     with serve_ids(model, device, *AUTO) as server:
@@ -91,7 +92,7 @@ def test_a_prompt_has_one_answer(tmp_path, device, name, flags):
     require(device)
     flags = [*AUTO, *flags, "--max-model-len", 1900]
     # They begin alike, and end in different places of one chunk.
-    requests = [make_request(length, SAMPLING[1], seed=0, max_tokens=300) for length in (600, 1100, 1280, 1290, 1600)]
+    requests = [make_request(length, SAMPLING[1], seed=0, max_tokens=300) for length in (600, 1100, 1280, 1350, 1600)]
     with serve_ids(save(name, tmp_path), device, *flags, "--no-enable-prefix-caching") as server:
         alone = [answer(server, request) for request in requests]
         # What was generated densely is a sparse chunk when it comes back in a prompt.
@@ -176,7 +177,7 @@ def test_bad_flags_are_refused(model, flags, message):
 def test_the_search_writes_a_file_that_serves(chat_model, tmp_path):
     file = tmp_path / "found.json"
     flags = ["--device", "cpu", "--kv-cache-memory-bytes", 2**28, "--output", file, "--budget", 256, *CHUNKS]
-    assert "lower --sparse-prefill-start" in error_of(run("sparse-search", chat_model, *flags, "--input-len", 300))
+    assert "lower --sparse-prefill-start" in error_of(run("sparse-search", chat_model, *flags, "--input-len", 400))
     result = run("sparse-search", chat_model, *flags, "--input-len", START + CHUNK)
     assert result.returncode == 0, result.stderr
     layers = json.loads(file.read_text())
@@ -188,7 +189,7 @@ def test_the_search_writes_a_file_that_serves(chat_model, tmp_path):
 
 
 def test_the_search_spends_a_density_unevenly(chat_model, tmp_path):
-    file, length, density = tmp_path / "found.json", START + 2 * CHUNK, 0.5
+    file, length, density = tmp_path / "found.json", START + 2 * CHUNK + DENSE_END, 0.5
     flags = ["--device", "cpu", "--kv-cache-memory-bytes", 2**28, *CHUNKS]
     search = ["sparse-search", chat_model, *flags, "--output", file, "--input-len", length, "--density", density]
     assert "not both" in error_of(run(*search, "--budget", 256))
