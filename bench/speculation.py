@@ -1,12 +1,13 @@
 """Tokens a second without speculation and with it, on a task that copies and one that does not.
 
-The two servers take turns, and each figure is the best of the runs. It leaves out the time to the first token. It fails
-unless both write the same text.
+The two servers take turns. Each figure is over all the runs, since the best one would hide the rounds that lose. It
+leaves out the time to the first token, and fails unless both write the same text.
 """
 
 import argparse
 import json
 import re
+import statistics
 import time
 import urllib.request
 from pathlib import Path
@@ -51,7 +52,7 @@ def main() -> None:
     parser.add_argument("--speculative-config", default='{"method": "ngram"}')
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--tokens", type=int, default=300)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--program", type=Path, default=Path("build/bin/octavo"))
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
@@ -66,7 +67,7 @@ def main() -> None:
             results = [run(server, task, batch, args.tokens) for _ in range(args.runs) for server in (plain, guessing)]
             if len({text for _, text in results}) > 1:
                 raise SystemExit(f"the texts differ: {results}")
-            off, on = max(results[::2])[0], max(results[1::2])[0]
+            off, on = (statistics.harmonic_mean([rate for rate, _ in results[side::2]]) for side in (0, 1))
             made, held = (now - then for now, then in zip(count_guesses(guessing), before, strict=True))
             rates = f"{off:.0f} and {on:.0f} tokens/s, {on / off:.2f} times"
             print(f"{task}, batch {batch}: {rates}; {held} of {made} guesses held", flush=True)
