@@ -21,7 +21,7 @@ Model::Model(Device& device, const OctavoProgram& program)
     : device_(ready_for(device, program)),
       limits_(program.limits),
       logits_(program.logits),
-      vocabulary_(logits_ == OCTAVO_NONE ? 0 : program.values[logits_].width),
+      vocabulary_(backend::vocabulary_of(program)),
       stream_(device.cann()),
       cache_(device.cann(), stream_, program),
       forward_(device, stream_, cache_, program),

@@ -2,13 +2,11 @@
 
 #include <octavo/backend.h>
 
-#include <span>
+#include "common/program.h"
 
 namespace octavo::ascend {
 
-inline std::span<const OctavoOp* const> ops_of(const OctavoProgram& program) {
-  return {program.ops, static_cast<size_t>(program.op_count)};
-}
+using backend::ops_of;
 
 // Throws a Failure that names the first thing that the back end, or CANN by its documents, cannot do.
 void require_support(const OctavoProgram& program);

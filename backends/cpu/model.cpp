@@ -31,10 +31,6 @@ OctavoLimits supported_limits(const OctavoProgram& program) {
   return program.limits;
 }
 
-int vocabulary_of(const OctavoProgram& program) {
-  return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
-}
-
 size_t inset_width(const OctavoProgram& program) {
   const auto ops = ops_of(program);
   const auto input = std::ranges::find(ops, OCTAVO_OP_INPUT, &OctavoOp::kind);

@@ -4,14 +4,14 @@
 
 #include <octavo/backend.h>
 
-#include <span>
 #include <vector>
+
+#include "common/program.h"
 
 namespace octavo::cpu {
 
-inline std::span<const OctavoOp* const> ops_of(const OctavoProgram& program) {
-  return {program.ops, static_cast<size_t>(program.op_count)};
-}
+using backend::ops_of;
+using backend::vocabulary_of;
 
 // An op reads `weight` as a stack of `count` matrices.
 struct MatrixUse {

@@ -6,6 +6,7 @@
 #include <bit>
 #include <span>
 
+#include "common/program.h"
 #include "cuda/supported.h"
 
 namespace octavo::cuda {
@@ -31,10 +32,6 @@ PageShape page_shape(const OctavoProgram& program) {
 
 int count_state_pages(const OctavoProgram& program) {
   return static_cast<int>(ceil_div(DeltaRules::state_bytes(program), page_shape(program).bytes()));
-}
-
-int vocabulary_of(const OctavoProgram& program) {
-  return program.logits == OCTAVO_NONE ? 0 : program.values[program.logits].width;
 }
 
 // Comes before the members that take the device's memory.
@@ -67,7 +64,7 @@ Model::Model(const Device& device, const OctavoProgram& program)
       transfers_(device, queue_, program),
       forward_(device.gpu(), program, weights_, slots_, attention_, delta_rules_, transfers_) {
   if (program.logits != OCTAVO_NONE) {
-    sampler_.emplace(limits_, vocabulary_of(program), static_cast<float*>(forward_.address(program.logits)),
+    sampler_.emplace(limits_, backend::vocabulary_of(program), static_cast<float*>(forward_.address(program.logits)),
                      slots_.arrays().lengths, slots_.arrays().last_tokens);
   }
   while (frames_.size() < kStepsInFlight) frames_.emplace_back(limits_);
@@ -85,7 +82,7 @@ OctavoFootprint Model::measure(const Device& device, const OctavoProgram& progra
           .weight_bytes = Weights::bytes(program),
           .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
                              Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
-                             Sampler::workspace_bytes(program.limits, vocabulary_of(program)) +
+                             Sampler::workspace_bytes(program.limits, backend::vocabulary_of(program)) +
                              Transfers::workspace_bytes(program) + Attention::workspace_bytes(program, device.gpu()),
           .page_bytes = page_shape(program).bytes(),
           .state_pages = state_pages};

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -10,6 +11,10 @@
 namespace octavo {
 
 using FileNames = std::set<std::string, std::less<>>;
+
+// A LoRA adapter has this file, and the first of those that is there.
+inline constexpr const char* kAdapterConfig = "adapter_config.json";
+inline constexpr std::array kAdapterWeights{"adapter_model.safetensors", "adapter_model.bin"};
 
 // The files to read, or the one index that lists them. Empty if there are no weights.
 FileNames choose_weight_files(const FileNames& present);

@@ -11,7 +11,6 @@ namespace octavo {
 
 // Of two that do equally well the earlier wins, so the cheap ones come first.
 std::vector<OctavoPattern> list_equal_candidates(int budget) {
-  constexpr int kUsualBudget = 1024;
   const auto scaled = [&](int count) {
     return static_cast<int>(std::max<int64_t>(int64_t{count} * budget / kUsualBudget, 1));
   };

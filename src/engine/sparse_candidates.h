@@ -14,6 +14,9 @@ namespace octavo {
 // For each head of any layer, and each candidate: the square of its outputs' error.
 using Misses = std::vector<std::vector<double>>;
 
+// What MInference's own candidates are sized for.
+inline constexpr int kUsualBudget = 1024;
+
 // MInference's own, which all cost about as much as `budget` keys for each query.
 std::vector<OctavoPattern> list_equal_candidates(int budget);
 // For each head, the index of its best.

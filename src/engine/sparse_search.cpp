@@ -23,7 +23,6 @@ namespace {
 
 constexpr int kLeastLength = SparseChunks::kShortest + SparseChunks::kDenseEnd;
 constexpr int kUsualLength = 30'000;
-constexpr int kUsualBudget = 1024;
 
 // Made-up records, and then a question about one of them.
 std::vector<TokenId> make_retrieval_prompt(const Tokenizer& tokenizer, int length) {

@@ -11,6 +11,7 @@
 #include "checkpoint/bytes.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/lora_config.h"
+#include "checkpoint/weight_files.h"
 
 namespace octavo {
 namespace {
@@ -19,11 +20,11 @@ namespace {
 using Pair = std::array<const Tensor*, 2>;
 
 std::filesystem::path find_weights(const std::filesystem::path& folder) {
-  for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
+  for (const char* name : kAdapterWeights) {
     std::error_code error;
     if (std::filesystem::exists(folder / name, error)) return folder / name;
   }
-  throw LoadError("{} has no adapter_model.safetensors and no adapter_model.bin", folder.string());
+  throw LoadError("{} has no {}", folder.string(), join(kAdapterWeights, " and no "));
 }
 
 std::map<std::string, Pair> pair_up(const TensorMap& tensors) {
@@ -109,7 +110,7 @@ Digest digest_of(std::span<const Adapter::Factors> all) {
 
 Adapter read_adapter(const std::filesystem::path& folder, std::span<const Adaptable> linears, DType dtype,
                      int most_rank) {
-  const LoraConfig config(folder / "adapter_config.json");
+  const LoraConfig config(folder / kAdapterConfig);
   const Checkpoint checkpoint = Checkpoint::of_file(find_weights(folder));
   std::map<std::string_view, const Adaptable*> by_name;
   for (const Adaptable& linear : linears) {

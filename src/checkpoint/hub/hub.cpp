@@ -20,9 +20,6 @@ constexpr std::chrono::seconds kTimeoutWithCopy{5};
 
 enum class Kind { kModel, kAdapter };
 
-constexpr const char* kAdapterConfig = "adapter_config.json";
-constexpr std::array kAdapterWeights{"adapter_model.safetensors", "adapter_model.bin"};
-
 // "name" or "owner/name".
 bool is_model_id(const std::string& text) {
   return stays_in_folder(text) && std::ranges::count(text, '/') <= 1 && text == percent_encode(text, "/") &&
