@@ -298,21 +298,21 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 template <template <int> typename Keys, typename Source>
-void launch_tasks(const Queue& queue, const Source& problem, float* totals) {
+void launch_tasks(const Queue& queue, const Source& problem, int blocks, float* totals) {
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
     launch(queue, prefill<T, Width::value, Keys<Width::value>>,
-           {dim3(queue.gpu.sm_count), kThreads, sizeof(Shared<Width::value>)}, problem, totals);
+           {dim3(blocks), kThreads, sizeof(Shared<Width::value>)}, problem, totals);
   });
 }
 
 }  // namespace
 
 void launch_prefill_sm90(const Queue& queue, const Problem& problem, float* totals) {
-  launch_tasks<DenseReach>(queue, problem, totals);
+  launch_tasks<DenseReach>(queue, problem, queue.gpu.sm_count, totals);
 }
 
 void launch_prefill_sm90(const Queue& queue, const SparseProblem& problem) {
-  launch_tasks<SparseReach>(queue, problem, nullptr);
+  launch_tasks<SparseReach>(queue, problem, problem.tasks(), nullptr);
 }
 
 }  // namespace octavo::cuda::attention

@@ -85,6 +85,15 @@ DeviceBuffer<T> allocate_zeros(size_t count) {
   return buffer;
 }
 
+// Holds a copy of host memory, for every stream, on return.
+template <typename T>
+DeviceBuffer<T> upload(const T* source, size_t count) {
+  DeviceBuffer<T> buffer = allocate<T>(count);
+  check(cudaMemcpy(buffer.get(), source, count * sizeof(T), cudaMemcpyHostToDevice), "upload a table");
+  check(cudaStreamSynchronize(nullptr), "upload a table");
+  return buffer;
+}
+
 // Kernels can use the same address.
 template <typename T>
 PinnedBuffer<T> allocate_pinned(size_t count) {

@@ -36,6 +36,7 @@ struct alignas(8) Counts {
 
 struct SparseIndex {
   const OctavoPattern* patterns;
+  const int32_t* costliest_first;  // The heads.
   // Those of the columns, and then at `padded_end` those of the diagonals. Or for each tile, those of its blocks.
   PerHead<uint32_t> scores;
   PerHead<float2> masses;  // Of each probe in each part.
@@ -61,6 +62,8 @@ struct SparseProblem : Problem {
   int begin, end;  // Positions.
 
   constexpr int tiles() const { return by_tiles.value(); }
+  // Heads may differ a thousandfold in cost, so each task is a block, and the hardware deals them out as others end.
+  constexpr int tasks() const { return tiles() * layer.heads; }
   constexpr int tile_begin(int tile) const { return begin + tile * OCTAVO_SPARSE_TILE; }
   constexpr int tile_end(int tile) const { return std::min(tile_begin(tile + 1), end); }
   constexpr int padded_end() const { return tile_begin(tiles()); }

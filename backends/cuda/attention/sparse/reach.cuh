@@ -11,16 +11,16 @@ __device__ inline std::byte* find_block(const SparseProblem& problem, int head, 
   return find_block(problem.layer, problem.slot, problem.by_true_group.quotient(head), block);
 }
 
-// A head's tiles run at the same time, and so share its keys in the L2 cache. `first_tile` is the tile of queries.
+// A block has one task. A head's tiles run at the same time, and so share its keys in the L2 cache. `first_tile` is the
+// tile of queries.
 __device__ inline Task find_task(const SparseProblem& problem, unsigned round) {
-  const unsigned index = task_index(round);
-  const int head = problem.by_tiles.quotient(index), tile = problem.tiles() - 1 - problem.by_tiles.remainder(index);
-  const int rows = head < problem.layer.heads ? problem.tile_end(tile) - problem.tile_begin(tile) : 0;
+  const int tile = problem.tiles() - 1 - problem.by_tiles.remainder(blockIdx.x);
+  const int rows = round == 0 ? problem.tile_end(tile) - problem.tile_begin(tile) : 0;
   return {{.slot = problem.slot,
            .first_row = problem.first_row + tile * OCTAVO_SPARSE_TILE,
            .row_count = rows,
            .first_tile = tile},
-          head};
+          problem.index.costliest_first[problem.by_tiles.quotient(blockIdx.x)]};
 }
 
 // A task's tiles of keys are put together from blocks: its own, then those at its distances, then the copied columns.

@@ -1,6 +1,7 @@
 #include "cuda/attention/sparse/spans.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace octavo::cuda::attention {
 namespace {
@@ -11,6 +12,18 @@ std::vector<OctavoAttention> sparse_ops(const OctavoProgram& program) {
     if (op->kind == OCTAVO_OP_ATTENTION && op->attention.patterns != nullptr) ops.push_back(op->attention);
   }
   return ops;
+}
+
+// By the keys that their patterns ask for.
+std::vector<int32_t> order_heads(const OctavoAttention& op) {
+  std::vector<int32_t> heads(op.heads);
+  std::iota(heads.begin(), heads.end(), 0);
+  std::ranges::stable_sort(heads, std::greater(), [&](int32_t head) {
+    const OctavoPattern& pattern = op.patterns[head];
+    return pattern.kind == OCTAVO_BLOCK_SPARSE ? int64_t{pattern.blocks} * OCTAVO_POOLED_KEYS
+                                               : int64_t{pattern.columns} + pattern.diagonals;
+  });
+  return heads;
 }
 
 // The most that any layer or head has.
@@ -76,9 +89,7 @@ uint64_t SparseSpans::workspace_bytes(const OctavoProgram& program) {
 
 SparseSpans::SparseSpans(const OctavoProgram& program) {
   for (const OctavoAttention& op : sparse_ops(program)) {
-    Patterns& patterns = patterns_[op.out] = {allocate<OctavoPattern>(op.heads)};
-    check(cudaMemcpy(patterns.heads.get(), op.patterns, op.heads * sizeof(OctavoPattern), cudaMemcpyHostToDevice),
-          "upload the patterns");
+    Patterns& patterns = patterns_[op.out] = {upload(op.patterns, op.heads), upload(order_heads(op).data(), op.heads)};
     for (const OctavoPattern& pattern : std::span(op.patterns, op.heads)) {
       patterns.estimates.lines |= pattern.kind == OCTAVO_VERTICAL_SLASH || pattern.kind == OCTAVO_BY_MASS;
       patterns.estimates.blocks |= pattern.kind == OCTAVO_BLOCK_SPARSE;
@@ -104,6 +115,7 @@ void SparseSpans::attend(const Queue& queue, const OctavoAttention& op, const Pr
     SparseProblem sparse = {problem, index_, problem.layer.by_group, by_tiles, slot, first_row, begin, end};
     sparse.layer.by_group = Divisor(1);
     sparse.index.patterns = patterns.heads.get();
+    sparse.index.costliest_first = patterns.costliest_first.get();
     launch_estimate(queue, sparse, patterns.estimates);
     launch_select(queue, sparse);
     queue.gpu.is_hopper() ? launch_prefill_sm90(queue, sparse) : launch_prefill_portable(queue, sparse);

@@ -29,6 +29,7 @@ class SparseSpans {
   };
   struct Patterns {
     DeviceBuffer<OctavoPattern> heads;
+    DeviceBuffer<int32_t> costliest_first;
     Estimates estimates;
   };
 
