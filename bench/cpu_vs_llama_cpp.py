@@ -28,7 +28,7 @@ import numpy as np
 
 from cpu_cases import CASES, POSITIONS, Case, Ceilings, octavo_flags, octavo_rates
 from octavo_process import Octavo
-from perplexity import cut, describe_change, post
+from perplexity import cut, describe_change
 
 WINDOW, TOP = 512, 20
 
@@ -183,7 +183,7 @@ def octavo_scores(octavo: Octavo, folder: Path, scheme: str, windows: list[list[
     scores = []
     with octavo.serve(folder, with_tokenizer=True, max_model_len=POSITIONS, **octavo_flags(scheme)) as server:
         for window in windows:
-            reply = post(f"{server.url}/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": TOP})
+            reply = server.post("/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": TOP})
             for token, listed in zip(window[1:], reply["choices"][0]["prompt_logprobs"][1:], strict=True):
                 top = {int(best): entry["logprob"] for best, entry in listed.items() if entry["rank"] <= TOP}
                 scores.append(Score(-listed[str(token)]["logprob"], top))
@@ -217,7 +217,7 @@ def report_loss(name: str, scores: list[Score], baseline: list[Score]) -> None:
 
 def compare_loss(octavo: Octavo, bf16: Path, args: argparse.Namespace) -> None:
     with octavo.serve(args.model, with_tokenizer=True, max_model_len=POSITIONS) as server:
-        tokens = post(f"{server.url}/tokenize", {"prompt": args.text.read_text(), "add_special_tokens": False})
+        tokens = server.post("/tokenize", {"prompt": args.text.read_text(), "add_special_tokens": False})
     windows = cut(tokens["tokens"], WINDOW, args.windows)
     ours, theirs = {}, {}
     for scheme in dict.fromkeys(["bf16", *args.schemes]):

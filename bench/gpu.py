@@ -38,6 +38,7 @@ from shapes import (
     W8A8_INT8,
     Config,
     weight_bytes,
+    write_adapter,
     write_config,
     write_weights,
 )
@@ -259,6 +260,68 @@ def fairness(setup: Setup) -> Iterator[Row]:
         yield Row("Longest wait of 8 streams while 100,000 tokens are read", f"{longest * 1e3:.0f} ms", beside)
 
 
+def time_batch(server: Server, models: list[str], batch: int, input_len: int, output_len: int) -> float:
+    """The models share the batch equally."""
+    common = {"max_tokens": output_len, "ignore_eos": True}
+    bodies = [{"model": name, "prompt": [prompt(input_len) for _ in range(batch // len(models))]} for name in models]
+    with ThreadPoolExecutor(len(models)) as pool:
+        start = time.perf_counter()
+        list(pool.map(lambda body: server.post("/v1/completions", body | common), bodies))
+        return time.perf_counter() - start
+
+
+def adapters(setup: Setup) -> Iterator[Row]:
+    names = [f"adapter{index}" for index in range(8)]
+    folders = [write_adapter(LLAMA_8B, 16, setup.llama.with_name(name), phase) for phase, name in enumerate(names)]
+    modules = [f"{folder.name}={folder}" for folder in folders]
+    common: dict[str, Any] = {"load_format": "dummy", "served_model_name": "base"}
+
+    def measure(server: Server, models: list[str]) -> dict[str, float]:
+        def step(batch: int, context: int) -> float:
+            short, long = (time_batch(server, models[:batch], batch, context - 128, count) for count in (48, 208))
+            return (long - short) / 160
+
+        time_batch(server, models, 64, 128, 16)
+        cases = {f"decode batch {case[0]} context {case[1]}": step(*case) for case in [(64, 256), (64, 1024), (1, 256)]}
+        return cases | {"prefill 8192": min(time_batch(server, models[:1], 1, 8192, 1) for _ in range(2))}
+
+    with setup.octavo.serve(setup.llama, **common) as server:
+        plain = measure(server, ["base"] * 8)
+    with setup.octavo.serve(setup.llama, enable_lora=True, max_loras=8, lora_modules=modules, **common) as server:
+        for label, models in (("8 adapters of rank 16", names), ("Adapters enabled but unused", ["base"] * 8)):
+            for case, seconds in measure(server, models).items():
+                beside = f"{seconds / plain[case] - 1:+.1%} on {plain[case] * 1e3:.2f} ms"
+                yield Row(f"{label}, {case}", f"{seconds * 1e3:.2f} ms", beside)
+
+
+def guesses(setup: Setup) -> Iterator[Row]:
+    # It draws among tokens that are all in the prompt, so nearly every step has four guesses, and few hold.
+    few = range(128)
+    body = {"logit_bias": dict.fromkeys(few, 100), "ignore_eos": True, "seed": 0}
+    config = json.dumps({"method": "ngram", "prompt_lookup_min": 1, "prompt_lookup_max": 1, "adaptive": False})
+
+    def measure(server: Server, context: int) -> tuple[float, float]:
+        """The time for a step, and its guesses."""
+        runs, tokens = [], [*prompt(context - 256), *few]
+        for count in (16, 16, 240):  # The first leaves the prompt in the cache.
+            before, start = server.guesses(), time.perf_counter()
+            server.post("/v1/completions", body | {"prompt": tokens, "max_tokens": count})
+            seconds = time.perf_counter() - start
+            made, held = (now - then for now, then in zip(server.guesses(), before, strict=True))
+            runs.append((seconds, count - held, made))
+        seconds, steps, guessed = (long - short for short, long in zip(runs[1], runs[2], strict=True))
+        return seconds / steps, guessed / steps
+
+    for name, model in (("Llama-3.1-8B", setup.llama), ("Qwen3-0.6B", setup.qwen)):
+        with setup.octavo.serve(model, load_format="dummy") as server:
+            plain = {context: measure(server, context)[0] for context in (256, 1024, 8192)}
+        with setup.octavo.serve(model, load_format="dummy", speculative_config=config) as server:
+            for context, baseline in plain.items():
+                seconds, count = measure(server, context)
+                beside = f"{seconds / baseline:.3f} x a plain step of {baseline * 1e3:.3f} ms"
+                yield Row(f"{name}, {count:.2f} guesses a step, context {context}", f"{seconds * 1e3:.3f} ms", beside)
+
+
 def startup(setup: Setup) -> Iterator[Row]:
     for name, config, folder in (("Qwen3-0.6B", QWEN3_06B, setup.qwen), ("Llama-3.1-8B", LLAMA_8B, setup.llama)):
         write_weights(config, folder)
@@ -295,6 +358,8 @@ SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [
     serving,
     offloading,
     fairness,
+    adapters,
+    guesses,
     startup,
     curve,
 ]

@@ -30,16 +30,33 @@ class Server:
     url: str
     log: str
 
+    def lines(self, path: str, body: object = None) -> Iterator[bytes]:
+        """Of the reply, as they come. With a body it is a POST."""
+        request = urllib.request.Request(self.url + path, None if body is None else json.dumps(body).encode())
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            yield from reply
+
+    def post(self, path: str, body: object) -> Any:
+        return json.loads(b"".join(self.lines(path, body)))
+
+    def counters(self, *names: str) -> list[int]:
+        """Metrics, named without "vllm:" and "_total". One that the server lacks is 0."""
+        found = dict(
+            re.findall(r"^vllm:(\w+)_total\S* (\d+)$", b"".join(self.lines("/metrics")).decode(), re.MULTILINE)
+        )
+        return [int(found.get(name, 0)) for name in names]
+
     def sparse_keys(self) -> SparseKeys:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as reply:
-            return SparseKeys(*map(float, re.findall(rb"^vllm:sparse_prefill_\S+ (\d+)$", reply.read(), re.MULTILINE)))
+        return SparseKeys(*self.counters("sparse_prefill_kept_keys", "sparse_prefill_causal_keys"))
+
+    def guesses(self) -> list[int]:
+        """Those that were made, and those that held."""
+        return self.counters("spec_decode_num_draft_tokens", "spec_decode_num_accepted_tokens")
 
     def token_times(self, prompt: list[int], max_tokens: int) -> Iterator[float]:
         """When each chunk of a streamed completion arrives."""
         body = {"prompt": prompt, "max_tokens": max_tokens, "ignore_eos": True, "stream": True}
-        request = urllib.request.Request(f"{self.url}/v1/completions", json.dumps(body).encode())
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            yield from (time.perf_counter() for line in reply if line.startswith(b"data: {"))
+        yield from (time.perf_counter() for line in self.lines("/v1/completions", body) if line.startswith(b"data: {"))
 
 
 @dataclass
@@ -48,7 +65,10 @@ class Octavo:
     device: str
 
     def command(self, *words: object, **options: object) -> list[str]:
-        flags = [f"--{name}={value}" if value is not True else f"--{name}" for name, value in options.items()]
+        flags: list[str] = []
+        for name, value in options.items():
+            values = value if isinstance(value, list) else [] if value is True else None
+            flags += [f"--{name}={value}"] if values is None else [f"--{name}", *values]
         return [str(self.program), *map(str, words), *flags]
 
     def bench(self, kind: str, **options: object) -> Any:

@@ -10,9 +10,7 @@ import importlib
 import json
 import math
 import statistics
-import urllib.request
 from pathlib import Path
-from typing import Any
 
 from octavo_process import Octavo
 
@@ -25,19 +23,13 @@ def cut(tokens: list[int], context: int, count: int) -> list[list[int]]:
     return [tokens[index * context : (index + 1) * context] for index in range(count)]
 
 
-def post(url: str, body: object) -> Any:
-    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-        return json.load(reply)
-
-
 def octavo_losses(octavo: Octavo, model: str, text: str, context: int, count: int, **flags: str) -> list[float]:
     """The negative logprob of each token that counts."""
     losses = []
     with octavo.serve(model, with_tokenizer=True, kv_cache_memory_bytes=2**30, max_model_len=context + 1, **flags) as s:
-        tokens = post(f"{s.url}/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+        tokens = s.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
         for window in cut(tokens, context, count):
-            reply = post(f"{s.url}/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": 0})
+            reply = s.post("/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": 0})
             scores = reply["choices"][0]["prompt_logprobs"]
             losses += [-scores[index][str(window[index])]["logprob"] for index in range(1, context)]
     return losses

@@ -163,15 +163,32 @@ def write_config(config: Config, folder: Path) -> Path:
 
 
 def write_weights(config: Config, folder: Path) -> None:
+    write_tensors(tensor_shapes(config), folder / "model.safetensors")
+
+
+def write_adapter(config: Config, rank: int, folder: Path, phase: int) -> Path:
+    """For all linears of the layers. Adapters of different phases are different."""
+    shapes = {}
+    for name, shape in tensor_shapes(config).items():
+        if name.endswith("_proj.weight"):
+            module = f"base_model.model.{name.removesuffix('.weight')}"
+            shapes |= {f"{module}.lora_A.weight": [rank, shape[1]], f"{module}.lora_B.weight": [shape[0], rank]}
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": 1}))
+    write_tensors(shapes, folder / "adapter_model.safetensors", phase)
+    return folder
+
+
+def write_tensors(shapes: dict[str, list[int]], path: Path, phase: int = 0) -> None:
     """A real safetensors file, filled with one block of small numbers over and over."""
     header, size = {}, 0
-    for name, shape in tensor_shapes(config).items():
+    for name, shape in shapes.items():
         header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [size, size + 2 * math.prod(shape)]}
         size += 2 * math.prod(shape)
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    block = memoryview(b"".join(struct.pack("<f", 0.03 * math.sin(i * i))[2:] for i in range(10007)) * 1000)
-    with (folder / "model.safetensors").open("wb") as file:
+    block = memoryview(b"".join(struct.pack("<f", 0.03 * math.sin(i * i + phase))[2:] for i in range(10007)) * 1000)
+    with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         while size > 0:
             size -= file.write(block[:size])

@@ -10,7 +10,7 @@ import statistics
 from pathlib import Path
 
 from octavo_process import Octavo, Server
-from perplexity import cut, describe_change, post
+from perplexity import cut, describe_change
 
 TASK = "There is an important info hidden inside a lot of irrelevant text. Find it and memorize it.\n"
 FILLER = "The grass is green. The sky is blue. The sun is yellow. Here we go. There and back again. "
@@ -18,7 +18,7 @@ QUESTION = "\nWhat is the pass key? The pass key is"
 
 
 def tokenize(server: Server, text: str) -> list[int]:
-    return list(post(f"{server.url}/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"])
+    return list(server.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"])
 
 
 def count_passkeys(server: Server, length: int, count: int) -> int:
@@ -30,7 +30,7 @@ def count_passkeys(server: Server, length: int, count: int) -> int:
         key, before = keys.randrange(10_000, 100_000), repeats * index // count
         needle = f"The pass key is {key}. Remember it. {key} is the pass key. "
         prompt = TASK + FILLER * before + needle + FILLER * (repeats - before) + QUESTION
-        reply = post(f"{server.url}/v1/completions", {"prompt": prompt, "max_tokens": 8, "temperature": 0})
+        reply = server.post("/v1/completions", {"prompt": prompt, "max_tokens": 8, "temperature": 0})
         found += str(key) in reply["choices"][0]["text"]
     return found
 
@@ -38,7 +38,7 @@ def count_passkeys(server: Server, length: int, count: int) -> int:
 def losses(server: Server, text: str, length: int, windows: int) -> list[float]:
     found = []
     for window in cut(tokenize(server, text), length, windows):
-        reply = post(f"{server.url}/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": 0})
+        reply = server.post("/v1/completions", {"prompt": window, "max_tokens": 1, "prompt_logprobs": 0})
         scores = reply["choices"][0]["prompt_logprobs"]
         found += [-scores[index][str(window[index])]["logprob"] for index in range(1, length)]
     return found

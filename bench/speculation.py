@@ -6,10 +6,8 @@ leaves out the time to the first token, and fails unless both write the same tex
 
 import argparse
 import json
-import re
 import statistics
 import time
-import urllib.request
 from pathlib import Path
 
 from octavo_process import Octavo, Server
@@ -21,29 +19,14 @@ TASKS = {
 }
 
 
-def get(request: urllib.request.Request) -> list[tuple[float, bytes]]:
-    """Each line of the reply, with the time when it came."""
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-        return [(time.perf_counter(), line) for line in reply]
-
-
 def run(server: Server, task: str, batch: int, tokens: int) -> tuple[float, str]:
     """The rate, and the first choice's text."""
     body = {"prompt": TASKS[task], "n": batch, "max_tokens": tokens, "ignore_eos": True, "stream": True, "seed": 0}
     body["temperature"] = 0 if task == "copying" else 0.8
-    lines = get(urllib.request.Request(f"{server.url}/v1/completions", json.dumps(body).encode()))
+    lines = [(time.perf_counter(), line) for line in server.lines("/v1/completions", body)]
     chunks = [(when, json.loads(line[6:])["choices"][0]) for when, line in lines if line.startswith(b"data: {")]
     text = "".join(choice["text"] for _, choice in chunks if choice["index"] == 0)
     return batch * (tokens - 1) / (chunks[-1][0] - chunks[0][0]), text
-
-
-def count_guesses(server: Server) -> list[int]:
-    """Those that were made, and those that held."""
-    page = b"".join(line for _, line in get(urllib.request.Request(f"{server.url}/metrics")))
-    return [
-        int(count)
-        for count in re.findall(rb"^vllm:spec_decode_num_(?:draft|accepted)_tokens_total\S+ (\d+)", page, re.MULTILINE)
-    ]
 
 
 def main() -> None:
@@ -63,12 +46,12 @@ def main() -> None:
         octavo.serve(args.model, True, speculative_config=args.speculative_config, **cache) as guessing,
     ):
         for batch, task in ((batch, task) for batch in args.batches for task in TASKS):
-            before = count_guesses(guessing)
+            before = guessing.guesses()
             results = [run(server, task, batch, args.tokens) for _ in range(args.runs) for server in (plain, guessing)]
             if len({text for _, text in results}) > 1:
                 raise SystemExit(f"the texts differ: {results}")
             off, on = (statistics.harmonic_mean([rate for rate, _ in results[side::2]]) for side in (0, 1))
-            made, held = (now - then for now, then in zip(count_guesses(guessing), before, strict=True))
+            made, held = (now - then for now, then in zip(guessing.guesses(), before, strict=True))
             rates = f"{off:.0f} and {on:.0f} tokens/s, {on / off:.2f} times"
             print(f"{task}, batch {batch}: {rates}; {held} of {made} guesses held", flush=True)
 

@@ -5,13 +5,11 @@ so --tokenizer should be a real one of about that model's 128,256 tokens.
 """
 
 import argparse
-import json
 import math
 import random
 import statistics
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +44,13 @@ ORDER = record(
 SCHEMA = record(orders={"type": "array", "items": ORDER, "minItems": 50})
 
 
-def post(server: Server, path: str, body: dict[str, object]) -> Any:
-    request = urllib.request.Request(server.url + path, json.dumps(body).encode())
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-        return json.load(reply)
-
-
 def run(server: Server, batch: int, output_len: int, seed: int, **fields: object) -> tuple[float, str]:
     """The seconds that a batch takes, and its first output."""
     rng = random.Random(seed)
     prompts = [rng.choices(range(1000, 20_000), k=PROMPT_TOKENS) for _ in range(batch)]
     body = {"prompt": prompts, "max_tokens": output_len, "ignore_eos": True, "temperature": 1, **fields}
     start = time.perf_counter()
-    reply = post(server, "/v1/completions", body)
+    reply = server.post("/v1/completions", body)
     seconds = time.perf_counter() - start
     if reply["usage"]["completion_tokens"] != batch * output_len:
         raise RuntimeError(f"some outputs ended early: {reply['usage']}")
@@ -67,7 +59,7 @@ def run(server: Server, batch: int, output_len: int, seed: int, **fields: object
 
 def measure(server: Server, batch: int, output_len: int, rounds: int) -> None:
     # Dummy weights would stay in their first string for hundreds of tokens, so both runs favour its end.
-    quote = post(server, "/tokenize", {"prompt": '"', "add_special_tokens": False})["tokens"][-1]
+    quote = server.post("/tokenize", {"prompt": '"', "add_special_tokens": False})["tokens"][-1]
     plain = {"logit_bias": {quote: math.log(LLAMA_8B["vocab_size"] / STRING_TOKENS)}}
     cases: dict[str, dict[str, Any]] = {"plain": plain, "schema": {**plain, "structured_outputs": {"json": SCHEMA}}}
     run(server, batch, 4, 0, **plain)

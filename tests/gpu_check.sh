@@ -19,4 +19,6 @@ for portable in 0 1; do
 done
 unset OCTAVO_CUDA_PORTABLE
 
-"$python" -m pytest -q -k cuda tests/python/test_{models,quantization,determinism,sparse_prefill,cache,plan,parallel,python_api}.py "$@"
+files=(tests/python/test_{models,quantization,determinism,sparse_prefill,cache,plan,parallel,python_api}.py)
+files+=(tests/python/test_{images,adapters,speculation}.py)
+"$python" -m pytest -q -k cuda "${files[@]}" "$@"

@@ -31,12 +31,6 @@ OctavoLimits supported_limits(const OctavoProgram& program) {
   return program.limits;
 }
 
-size_t inset_width(const OctavoProgram& program) {
-  const auto ops = ops_of(program);
-  const auto input = std::ranges::find(ops, OCTAVO_OP_INPUT, &OctavoOp::kind);
-  return input == ops.end() ? 0 : program.values[(*input)->input.out].width;
-}
-
 // A program without attention needs pages only for its states, and any size would do.
 size_t page_bytes(const OctavoProgram& program) {
   return program.cache_group_count > 0 ? KvCache::page_bytes(program) : size_t{64} << 10;
@@ -53,7 +47,7 @@ Model::Model(Device& device, const OctavoProgram& program, const Bound& /*bound*
       limits_(supported_limits(program)),
       logits_(program.logits),
       vocabulary_(vocabulary_of(program)),
-      inset_width_(inset_width(program)),
+      inset_width_(backend::inset_width_of(program)),
       pages_(page_bytes(program)),
       executor_(device, pages_, program),
       slots_(limits_.slots, {.pages = PageTables(program.cache_group_count + 1)}),

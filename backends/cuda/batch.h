@@ -1,5 +1,5 @@
 // A step's rows as kernels see them. The arrays are on the device at fixed addresses, so that a
-// captured graph serves any step. The first kernel of a step fills them from the slots' lengths.
+// captured graph serves any step. The first kernel of a step fills them.
 
 #pragma once
 
@@ -15,9 +15,14 @@ struct BatchSpan {
   int32_t snapshot_after;
 };
 
-struct BatchRow {
-  int32_t slot;  // -1 for a row that only pads the step to a graph's size.
+// Which keys a row sees. Neither number falls from row to row of a span.
+struct alignas(8) Sight {
   int32_t position;
+  int32_t last_seen;  // Its position, but in a mutual inset.
+};
+
+struct BatchRow : Sight {
+  int32_t slot;  // -1 for a row that only pads the step to a graph's size.
 };
 
 struct Batch {

@@ -83,6 +83,9 @@ OctavoDeviceInfo Device::describe() const {
                            .device_count = count_gpus(),
                            .keeps_rule = 1,
                            .sparse_prefill = 1,
+                           .images = 1,
+                           .adapters = 1,
+                           .guesses = 1,
                            .fp8_inputs = gpu_.is_hopper(),
                            .int8_inputs = 1};
   std::snprintf(info.name, sizeof info.name, "%s", name_.c_str());

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "common/program.h"
 #include "cuda/packed/packed.h"
 
 namespace octavo::cuda {
@@ -26,7 +27,7 @@ std::vector<int32_t> inputs_of(const OctavoOp& op) {
     case OCTAVO_OP_GATHER: return {op.gather.in, op.gather.more};
     case OCTAVO_OP_INPUT: return {op.input.in};
     case OCTAVO_OP_MERGE: return {op.merge.in};
-    case OCTAVO_OP_ADAPT: return {op.adapt.in, op.adapt.base};
+    case OCTAVO_OP_ADAPT: return {op.adapt.base, op.adapt.in};
     case OCTAVO_OP_SUM:
     case OCTAVO_OP_JOIN:
     case OCTAVO_OP_SEND: return {op.transfer.in, OCTAVO_NONE};
@@ -50,7 +51,7 @@ std::vector<int> find_last_readers(const OctavoProgram& program) {
 // A product may read past the last row of its input, and so past the arena's end.
 size_t padded_arena_bytes(const OctavoProgram& program) {
   int depth = 0;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind == OCTAVO_OP_LINEAR) depth = std::max(depth, program.values[op->linear.in].width);
     if (op->kind == OCTAVO_OP_EXPERTS) depth = std::max(depth, program.values[op->experts.in].width);
   }
@@ -98,10 +99,12 @@ uint64_t Forward::workspace_bytes(const OctavoProgram& program) {
 }
 
 Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-                 const Attention& attention, DeltaRules& delta_rules, const Transfers& transfers)
+                 const Attention& attention, const Adapters& adapters, DeltaRules& delta_rules,
+                 const Transfers& transfers)
     : weights_(weights),
       slots_(slots),
       attention_(attention),
+      adapters_(adapters),
       values_(program.values, program.values + program.value_count),
       arena_(allocate_zeros<std::byte>(padded_arena_bytes(program))),
       experts_(program, slots.batch().rows),
@@ -114,6 +117,10 @@ Forward::Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& we
       case OCTAVO_OP_ROPE_STORE: add_rope_store(walk, op->rope_store); break;
       case OCTAVO_OP_DELTA_RULE: add_delta_rule(program, op->delta_rule, delta_rules); break;
       case OCTAVO_OP_EXPERTS: add_experts(program, op->experts); break;
+      case OCTAVO_OP_ADAPT:
+        add_single(program, *op);
+        for (const AdapterKernel kernel : {adapters::shrink, adapters::expand}) add_adapt(program, op->adapt, kernel);
+        break;
       case OCTAVO_OP_SUM:
       case OCTAVO_OP_JOIN:
       case OCTAVO_OP_SEND:
@@ -156,6 +163,14 @@ void Forward::add_single(const OctavoProgram& program, const OctavoOp& op) {
                                        .more_width = op.gather.more == OCTAVO_NONE ? 0 : values_[op.gather.more].width};
       return add(op.gather.out, [operands](auto& queue, auto& out) { gather_columns(queue, out, operands); });
     }
+    case OCTAVO_OP_INPUT:
+      return add(op.input.out,
+                 [in, insets = arrays.insets](auto& queue, auto& out) { take_insets(queue, out, in, insets); });
+    case OCTAVO_OP_MERGE:
+      return add(op.merge.out, [in, merge = op.merge](auto& queue, auto& out) {
+        merge.averages != 0 ? average_rows(queue, out, in, merge.count) : copy_rows(queue, out, in);
+      });
+    case OCTAVO_OP_ADAPT: return add(op.adapt.out, [in](auto& queue, auto& out) { copy_rows(queue, out, in); });
     case OCTAVO_OP_SELECT:
       return add(op.select.out,
                  [in, rows = arrays.output_rows](auto& queue, auto& out) { select_rows(queue, out, in, rows); });
@@ -194,6 +209,14 @@ void Forward::add_experts(const OctavoProgram& program, const OctavoExperts& op)
   stages_.push_back({op.out, [this, call](const Queue& queue, const Rows& out, const AttentionStep&) {
                        experts_.mix(queue, linears_, call, out.count);
                      }});
+}
+
+void Forward::add_adapt(const OctavoProgram& program, const OctavoAdapt& op, AdapterKernel kernel) {
+  const auto launch = [this, kernel, problem = adapters_.resolve(program, op, address(op.in), address(op.out))](
+                          const Queue& queue, const Rows& out, const AttentionStep&) {
+    kernel(queue, problem, adapters_.tiles_for(out.count));
+  };
+  stages_.push_back({.out = op.out, .launch = launch, .adapts = true});
 }
 
 void Forward::add_norm(Walk& walk, const OctavoNorm& op) {
@@ -259,6 +282,14 @@ void Forward::add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op) {
   }
   const std::optional packed = is_packed(weight) ? std::optional(PackedWeight::of(weight)) : std::nullopt;
   if (packed ? packed->fuses_gate() : Linears::fuses_gate(gpu, product)) fuse_gate(walk, op, product);
+
+  // An adapter works on the product where it lands. Its first half runs while the product begins to load its weight.
+  const OctavoOp* reader = product.gated() ? nullptr : walk.sole_reader(op.out);
+  const bool is_adapted = reader != nullptr && reader->kind == OCTAVO_OP_ADAPT && reader->adapt.in != op.out;
+  if (is_adapted) {
+    product.out = address(walk.advance()->adapt.out);
+    add_adapt(program, reader->adapt, adapters::shrink);
+  }
   if (!packed) products_.push_back(product);
   stages_.push_back(
       {op.out, [this, product, packed, cap = op.softcap](const Queue& queue, const Rows& out, const AttentionStep&) {
@@ -267,6 +298,7 @@ void Forward::add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op) {
          packed ? multiply_packed(queue, sized, *packed) : linears_.multiply(queue, sized);
          if (cap > 0) apply_softcap(queue, out, cap);
        }});
+  if (is_adapted) add_adapt(program, reader->adapt, adapters::expand);
 }
 
 void Forward::add_rope_store(Walk& walk, const OctavoRopeStore& op) {
@@ -295,12 +327,13 @@ void Forward::add_rope_store(Walk& walk, const OctavoRopeStore& op) {
                      }});
 }
 
-void Forward::launch(const Queue& queue, RowCounts rows, AttentionPlan plan) const {
-  const AttentionStep step = {plan, slots_.batch(), rows.tokens};
+void Forward::launch(const Queue& queue, RowCounts rows, StepPlan plan) const {
+  const AttentionStep step = {plan.attention, slots_.batch(), rows.tokens};
   for (const Stage& stage : stages_) {
     const OctavoValue& out = values_[stage.out];
     const int count = rows.of(out.rows);
-    if (count > 0) stage.launch(queue, {out.dtype, count, out.width, address(stage.out)}, step);
+    if (count > 0 && (plan.adapts || !stage.adapts))
+      stage.launch(queue, {out.dtype, count, out.width, address(stage.out)}, step);
   }
 }
 

@@ -2,9 +2,11 @@
 
 #include <octavo/backend.h>
 
+#include <compare>
 #include <functional>
 #include <vector>
 
+#include "cuda/adapters/adapters.h"
 #include "cuda/attention/attention.h"
 #include "cuda/delta/delta_rules.h"
 #include "cuda/experts/experts.h"
@@ -17,20 +19,28 @@
 
 namespace octavo::cuda {
 
+// Which kernels a step launches. A graph serves every step with the same plan and the same padded row count.
+struct StepPlan {
+  AttentionPlan attention;
+  bool adapts = false;
+
+  auto operator<=>(const StepPlan&) const = default;
+};
+
 // A program's ops as launches, with neighbours fused and addresses resolved, and the arena that they work in.
 class Forward {
  public:
   static uint64_t workspace_bytes(const OctavoProgram& program);
 
   Forward(const Gpu& gpu, const OctavoProgram& program, const Weights& weights, const Slots& slots,
-          const Attention& attention, DeltaRules& delta_rules, const Transfers& transfers);
+          const Attention& attention, const Adapters& adapters, DeltaRules& delta_rules, const Transfers& transfers);
   Forward(const Forward&) = delete;
 
   // Comes between the weights' upload and the first launch.
   void choose_kernels(const Queue& queue) { linears_.check_cublas(queue, products_); }
 
   // Can be captured.
-  void launch(const Queue& queue, RowCounts rows, AttentionPlan plan) const;
+  void launch(const Queue& queue, RowCounts rows, StepPlan plan) const;
 
   const OctavoValue& value(int32_t index) const { return values_[index]; }
   // Null for OCTAVO_NONE.
@@ -42,7 +52,10 @@ class Forward {
   struct Stage {
     int32_t out;
     Launch launch;
+    bool adapts = false;  // A step without adapters skips it.
   };
+
+  using AdapterKernel = void (*)(const Queue&, const adapters::Problem&, int tiles);
 
   class Walk;
 
@@ -51,6 +64,7 @@ class Forward {
   void add_transfer(const OctavoOp& op, const Transfers& transfers);
   void add_delta_rule(const OctavoProgram& program, const OctavoDeltaRule& op, DeltaRules& delta_rules);
   void add_experts(const OctavoProgram& program, const OctavoExperts& op);
+  void add_adapt(const OctavoProgram& program, const OctavoAdapt& op, AdapterKernel kernel);
   void add_norm(Walk& walk, const OctavoNorm& op);
   void add_linear(const Gpu& gpu, Walk& walk, const OctavoLinear& op);
   void add_rope_store(Walk& walk, const OctavoRopeStore& op);
@@ -63,6 +77,7 @@ class Forward {
   const Weights& weights_;
   const Slots& slots_;
   const Attention& attention_;
+  const Adapters& adapters_;
   std::vector<OctavoValue> values_;
   DeviceBuffer<std::byte> arena_;
   Experts experts_;

@@ -47,7 +47,6 @@ Model::Frame::Frame(const OctavoLimits& limits)
     : staging(staging_bytes(limits)),
       answers(allocate_pinned<OctavoAnswer>(limits.outputs)),
       top(allocate_pinned<OctavoLogprob>(static_cast<size_t>(limits.outputs) * std::max(1, limits.top_logprobs))) {
-  output_slots.reserve(limits.outputs);
   std::fill_n(sparse_tally.get(), 2, 0);
 }
 
@@ -58,14 +57,15 @@ Model::Model(const Device& device, const OctavoProgram& program)
       queue_{stream_.get(), device.gpu()},
       page_shape_(page_shape(program)),
       attention_(program, device.gpu()),
+      adapters_(program),
       delta_rules_(program),
       weights_(program),
-      slots_(limits_, program.cache_group_count, count_state_pages(program)),
+      slots_(program, count_state_pages(program)),
       transfers_(device, queue_, program),
-      forward_(device.gpu(), program, weights_, slots_, attention_, delta_rules_, transfers_) {
+      forward_(device.gpu(), program, weights_, slots_, attention_, adapters_, delta_rules_, transfers_) {
   if (program.logits != OCTAVO_NONE) {
     sampler_.emplace(limits_, backend::vocabulary_of(program), static_cast<float*>(forward_.address(program.logits)),
-                     slots_.arrays().lengths, slots_.arrays().last_tokens);
+                     slots_.arrays());
   }
   while (frames_.size() < kStepsInFlight) frames_.emplace_back(limits_);
   weights_.upload(device, program);
@@ -81,6 +81,7 @@ OctavoFootprint Model::measure(const Device& device, const OctavoProgram& progra
   return {.size = sizeof(OctavoFootprint),
           .weight_bytes = Weights::bytes(program),
           .workspace_bytes = Forward::workspace_bytes(program) + DeltaRules::workspace_bytes(program) +
+                             Adapters::workspace_bytes(program) +
                              Slots::workspace_bytes(program.limits, program.cache_group_count, state_pages) +
                              Sampler::workspace_bytes(program.limits, backend::vocabulary_of(program)) +
                              Transfers::workspace_bytes(program) + Attention::workspace_bytes(program, device.gpu()),
@@ -99,19 +100,16 @@ void Model::forward(const OctavoStep& step) {
   device_.bind();
   Frame& frame = frame_of(submitted_);
   frame.staging.reset();
-  frame.output_slots.clear();
-  for (const OctavoSpan& span : std::span(step.spans, step.span_count)) {
-    frame.output_slots.insert(frame.output_slots.end(), span.output_count, span.slot);
-  }
+  const std::span spans(step.spans, step.span_count);
+  frame.outputs = place_outputs(spans);
 
-  // Steps that only decode are short and come in few shapes. Any other outlasts its own launching.
-  RowCounts rows = {step.token_count, static_cast<int>(frame.output_slots.size())};
-  const bool as_graph = rows.tokens == step.span_count && rows.outputs == step.span_count;
+  RowCounts rows = {step.token_count, static_cast<int>(frame.outputs.size())};
+  const bool as_graph = suits_graph(spans);
   if (as_graph) rows.tokens = rows.outputs = std::min({graph_rows(rows.tokens), limits_.tokens, limits_.outputs});
 
   if (sampler_) sampler_->admit(queue_, frame.staging, std::span(step.admissions, step.admission_count));
   slots_.begin_step(queue_, frame.staging, cache_->layout(), step, rows);
-  const AttentionPlan plan = attention_.plan(queue_, step);
+  const StepPlan plan = {attention_.plan(queue_, step), adapters_.plan(queue_, step, rows)};
   delta_rules_.plan(step);
   const std::span copies(step.copies, step.copy_count);
   cache_->copy_before_spans(queue_, frame.staging, copies);
@@ -119,7 +117,15 @@ void Model::forward(const OctavoStep& step) {
   cache_->copy_beside_spans(copies);
 }
 
-void Model::replay(int rows, AttentionPlan plan) {
+// Steps that only decode or check guesses are short and come in few shapes. Any other outlasts its own launching.
+bool Model::suits_graph(std::span<const OctavoSpan> spans) const {
+  const bool has_state = slots_.batch().state_pages > 0;
+  return std::ranges::all_of(spans, [&](const OctavoSpan& span) {
+    return span.output_count == span.token_count && span.token_count == (has_state ? 0 : span.guesses) + 1;
+  });
+}
+
+void Model::replay(int rows, StepPlan plan) {
   Graph& graph = graphs_[{rows, plan}];
   if (graph == nullptr) graph = capture(queue_.stream, [&] { forward_.launch(queue_, {rows, rows}, plan); });
   check(cudaGraphLaunch(graph.get(), queue_.stream), "launch a graph");
@@ -128,8 +134,7 @@ void Model::replay(int rows, AttentionPlan plan) {
 void Model::sample(const OctavoQueries& queries) {
   device_.bind();
   Frame& frame = frame_of(submitted_++);
-  if (sampler_)
-    sampler_->sample(queue_, frame.staging, queries, frame.output_slots, frame.answers.get(), frame.top.get());
+  if (sampler_) sampler_->sample(queue_, frame.staging, queries, frame.outputs, frame.answers.get(), frame.top.get());
   attention_.report_sparse(queue_, frame.sparse_tally.get());
   check(cudaEventRecord(frame.done.get(), queue_.stream), "end a step");
 }
@@ -139,7 +144,7 @@ OctavoAnswers Model::wait() {
   const Frame& frame = frame_of(retired_++);
   check(cudaEventSynchronize(frame.done.get()), "run a step");
   return {.size = sizeof(OctavoAnswers),
-          .count = sampler_ ? static_cast<int32_t>(frame.output_slots.size()) : 0,
+          .count = sampler_ ? static_cast<int32_t>(frame.outputs.size()) : 0,
           .rows = frame.answers.get(),
           .top = frame.top.get(),
           .kept_keys = frame.sparse_tally.get()[0],

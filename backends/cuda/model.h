@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -41,7 +42,7 @@ class Model {
     explicit Frame(const OctavoLimits& limits);
 
     Staging staging;
-    std::vector<int32_t> output_slots;
+    std::vector<RowPlace> outputs;
     PinnedBuffer<OctavoAnswer> answers;
     PinnedBuffer<OctavoLogprob> top;
     PinnedBuffer<uint64_t> sparse_tally = allocate_pinned<uint64_t>(2);
@@ -49,7 +50,8 @@ class Model {
   };
 
   Frame& frame_of(uint64_t step) { return frames_[step % frames_.size()]; }
-  void replay(int rows, AttentionPlan plan);
+  bool suits_graph(std::span<const OctavoSpan> spans) const;
+  void replay(int rows, StepPlan plan);
 
   const Device& device_;
   OctavoLimits limits_;
@@ -57,6 +59,7 @@ class Model {
   Queue queue_;
   PageShape page_shape_;
   Attention attention_;
+  Adapters adapters_;
   DeltaRules delta_rules_;
   Weights weights_;
   Slots slots_;
@@ -65,7 +68,7 @@ class Model {
   std::optional<Sampler> sampler_;  // Only a last stage has logits.
   std::vector<Frame> frames_;
   std::unique_ptr<Cache> cache_;
-  std::map<std::pair<int, AttentionPlan>, Graph> graphs_;
+  std::map<std::pair<int, StepPlan>, Graph> graphs_;
   uint64_t submitted_ = 0;
   uint64_t retired_ = 0;
 };

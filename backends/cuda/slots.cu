@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <span>
 
+#include "common/program.h"
 #include "cuda/slots.h"
 #include "cuda/support/launch.cuh"
 
@@ -14,20 +15,20 @@ struct alignas(8) StagedEntry {
   int32_t value;
 };
 
-struct alignas(8) StagedRow {
+struct alignas(16) StagedRow {
   int32_t span;  // -1 for padding.
   int32_t token;
-};
-
-struct alignas(16) StagedSpan {
-  int32_t slot, first_row, token_count, snapshot_after;
+  int32_t later_seen = 0;  // How many rows after it it sees.
+  int32_t inset = OCTAVO_NONE;
 };
 
 struct StagedStep {
-  std::span<StagedEntry> lengths, pages;
-  std::span<StagedSpan> spans;
+  std::span<StagedEntry> pages;
+  std::span<BatchSpan> spans;
   std::span<StagedRow> rows;
   std::span<int32_t> output_rows;
+  const float* insets = nullptr;
+  int inset_width = 0;
 };
 
 // A staged array whose first element for each thread is read at once: a trip to the host's memory takes longer than
@@ -50,31 +51,40 @@ class Fetched {
 };
 
 __global__ void __launch_bounds__(kThreads) begin_step_kernel(const Slots::Arrays to, const StagedStep step) {
-  const Fetched lengths(step.lengths), pages(step.pages);
+  const Fetched pages(step.pages);
   const Fetched spans(step.spans);
   const Fetched rows(step.rows);
   const Fetched output_rows(step.output_rows);
   await_earlier_kernels();
 
   if (threadIdx.x == 0) *to.span_count = step.spans.size();
-  lengths.for_each([&](int, StagedEntry entry) { to.lengths[entry.index] = entry.value; });
   pages.for_each([&](int, StagedEntry entry) { to.page_tables[entry.index] = entry.value; });
   output_rows.for_each([&](int i, int32_t row) { to.output_rows[i] = row; });
-  __syncthreads();
-
-  spans.for_each([&](int i, StagedSpan span) {
-    const int32_t length = to.lengths[span.slot];
-    to.lengths[span.slot] = length + span.token_count;
-    to.spans[i] = {span.slot, span.first_row, span.token_count, length, span.snapshot_after};
-  });
+  spans.for_each([&](int i, BatchSpan span) { to.spans[i] = span; });
   __syncthreads();
 
   rows.for_each([&](int i, StagedRow row) {
     const BatchSpan span = row.span < 0 ? BatchSpan{.slot = -1, .first_row = i} : to.spans[row.span];
-    to.rows[i] = {span.slot, span.first_position + i - span.first_row};
+    const int position = span.first_position + i - span.first_row;
+    to.rows[i] = {{position, position + row.later_seen}, span.slot};
+    to.insets[i] = row.inset == OCTAVO_NONE ? nullptr : step.insets + int64_t{row.inset} * step.inset_width;
     to.row_spans[i] = row.span;
     to.tokens[i] = row.token == OCTAVO_NONE ? to.last_tokens[span.slot] : row.token;
   });
+}
+
+void stage_insets(Staging& staging, std::span<const OctavoInset> insets, StagedStep& step) {
+  size_t count = 0;
+  for (const OctavoInset& inset : insets) count += inset.row_count;
+  float* const values = staging.take<float>(count * step.inset_width).data();
+  step.insets = values;
+  for (int taken = 0; const OctavoInset& inset : insets) {
+    std::copy_n(inset.values, int64_t{inset.row_count} * step.inset_width, values + int64_t{taken} * step.inset_width);
+    for (int i = 0; i < inset.row_count; ++i) {
+      step.rows[inset.first_row + i].later_seen = inset.is_mutual != 0 ? inset.row_count - 1 - i : 0;
+      step.rows[inset.first_row + i].inset = taken++;
+    }
+  }
 }
 
 size_t count_group_entries(const OctavoLimits& limits, int groups) {
@@ -90,7 +100,6 @@ size_t lay_out(const OctavoLimits& limits, int groups, int state_pages, int32_t*
     if (memory != nullptr) array = reinterpret_cast<T*>(memory + words);
     words += round_up(count * (sizeof(T) / sizeof(int32_t)), 64);
   };
-  place(arrays.lengths, limits.slots);
   place(arrays.last_tokens, limits.slots);
   place(arrays.page_tables, table_entries);
   place(arrays.span_count, 1);
@@ -98,6 +107,7 @@ size_t lay_out(const OctavoLimits& limits, int groups, int state_pages, int32_t*
   place(arrays.rows, limits.tokens);
   place(arrays.row_spans, limits.tokens);
   place(arrays.tokens, limits.tokens);
+  place(arrays.insets, limits.tokens);
   place(arrays.output_rows, limits.outputs);
   return words;
 }
@@ -109,10 +119,12 @@ uint64_t Slots::workspace_bytes(const OctavoLimits& limits, int groups, int stat
   return lay_out(limits, groups, state_pages, nullptr, unplaced) * sizeof(int32_t);
 }
 
-Slots::Slots(const OctavoLimits& limits, int groups, int state_pages)
-    : groups_(groups),
-      memory_(allocate_zeros<int32_t>(workspace_bytes(limits, groups, state_pages) / sizeof(int32_t))) {
-  lay_out(limits, groups, state_pages, memory_.get(), arrays_);
+Slots::Slots(const OctavoProgram& program, int state_pages)
+    : groups_(program.cache_group_count),
+      inset_width_(backend::inset_width_of(program)),
+      memory_(allocate_zeros<int32_t>(workspace_bytes(program.limits, groups_, state_pages) / sizeof(int32_t))) {
+  const OctavoLimits& limits = program.limits;
+  lay_out(limits, groups_, state_pages, memory_.get(), arrays_);
   batch_ = {.span_count = arrays_.span_count,
             .spans = arrays_.spans,
             .rows = arrays_.rows,
@@ -121,7 +133,7 @@ Slots::Slots(const OctavoLimits& limits, int groups, int state_pages)
             .pages_per_slot = ceil_div(limits.positions, limits.page_size),
             .page_size = limits.page_size,
             .row_spans = arrays_.row_spans,
-            .state_tables = arrays_.page_tables + count_group_entries(limits, groups),
+            .state_tables = arrays_.page_tables + count_group_entries(limits, groups_),
             .state_pages = state_pages};
 }
 
@@ -132,30 +144,29 @@ int32_t Slots::entry_of(const OctavoPageUpdate& update) const {
 
 void Slots::begin_step(const Queue& queue, Staging& staging, const CacheLayout& cache, const OctavoStep& step,
                        RowCounts padded) const {
-  const StagedStep staged = {.lengths = staging.take<StagedEntry>(step.admission_count),
-                             .pages = staging.take<StagedEntry>(step.page_update_count),
-                             .spans = staging.take<StagedSpan>(step.span_count),
-                             .rows = staging.take<StagedRow>(padded.tokens),
-                             .output_rows = staging.take<int32_t>(padded.outputs)};
-  for (int i = 0; i < step.admission_count; ++i)
-    staged.lengths[i] = {step.admissions[i].slot, step.admissions[i].length};
+  StagedStep staged = {.pages = staging.take<StagedEntry>(step.page_update_count),
+                       .spans = staging.take<BatchSpan>(step.span_count),
+                       .rows = staging.take<StagedRow>(padded.tokens),
+                       .output_rows = staging.take<int32_t>(padded.outputs),
+                       .inset_width = inset_width_};
   for (int i = 0; i < step.page_update_count; ++i) {
     staged.pages[i] = {entry_of(step.page_updates[i]), cache.place_of(step.page_updates[i].page)};
   }
   int row = 0, output = 0;
   for (int i = 0; i < step.span_count; ++i) {
     const OctavoSpan& span = step.spans[i];
-    staged.spans[i] = {span.slot, row, span.token_count, span.snapshot_after};
+    staged.spans[i] = {span.slot, row, span.token_count, span.length - span.token_count, span.snapshot_after};
     row += span.token_count;
     for (int left = span.output_count; left > 0; --left) staged.output_rows[output++] = row - left;
   }
-  if (row > step.span_count) std::ranges::sort(staged.spans, std::greater(), &StagedSpan::token_count);
+  if (row > step.span_count) std::ranges::sort(staged.spans, std::greater(), &BatchSpan::token_count);
   for (int i = 0; i < step.span_count; ++i) {
-    const StagedSpan span = staged.spans[i];
+    const BatchSpan span = staged.spans[i];
     for (int r = span.first_row; r < span.first_row + span.token_count; ++r) staged.rows[r] = {i, step.tokens[r]};
   }
   std::fill(staged.rows.begin() + row, staged.rows.end(), StagedRow{-1, 0});
   std::fill(staged.output_rows.begin() + output, staged.output_rows.end(), 0);
+  stage_insets(staging, std::span(step.insets, step.inset_count), staged);
   launch(queue, begin_step_kernel, {.grid = 1, .block = kThreads}, arrays_, staged);
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "common/entry.h"
+#include "common/program.h"
+#include "cuda/adapters/kernels.h"
 #include "cuda/delta/kernels.h"
 #include "cuda/experts/kernels.h"
 #include "cuda/rowwise/rowwise.h"
@@ -80,7 +82,7 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
       break;
     case OCTAVO_OP_GATE: require_octets(op.gate.out, "a gate"); break;
     case OCTAVO_OP_ACTIVATION:
-      require_known(op.activation.kind, OCTAVO_RELU, "activation");
+      require_known(op.activation.kind, OCTAVO_GELU_QUICK, "activation");
       require_octets(op.activation.out, "an activation");
       break;
     case OCTAVO_OP_DELTA_RULE:
@@ -90,6 +92,13 @@ void require_op(const OctavoProgram& program, const OctavoOp& op) {
     case OCTAVO_OP_EXPERTS:
       require_octets(op.experts.in, "experts' input");
       require_experts(program, op.experts);
+      break;
+    case OCTAVO_OP_INPUT: require_octets(op.input.out, "an image's rows"); break;
+    case OCTAVO_OP_MERGE: require_octets(op.merge.in, "merged rows"); break;
+    case OCTAVO_OP_ADAPT:
+      require_octets(op.adapt.in, "an adapter's input");
+      require_at_most(program.limits.adapter_rank, adapters::kMostRank, "an adapter's rank");
+      if (program.values[op.adapt.out].dtype != program.dtype) refuse("an adapter on the logits");
       break;
     case OCTAVO_OP_SELECT: require_octets(op.select.out, "a selection"); break;
     case OCTAVO_OP_SUM: require_octets(op.transfer.out, "a sum over ranks"); [[fallthrough]];
@@ -115,7 +124,7 @@ void require_supported(const Gpu& gpu, const OctavoProgram& program) {
     require_known(weight.format.packing, OCTAVO_FP8, "packing");
     if (weight.format.input != OCTAVO_PLAIN) require_rounding(gpu, weight);
   }
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) require_op(program, *op);
+  for (const OctavoOp* op : backend::ops_of(program)) require_op(program, *op);
 }
 
 }  // namespace octavo::cuda

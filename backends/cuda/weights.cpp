@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "common/program.h"
 #include "common/weight_bytes.h"
 #include "cuda/linear/rounded_operands.h"
 #include "cuda/packed/packed.h"
@@ -28,7 +29,7 @@ std::vector<std::optional<Stack>> find_stacks(const OctavoProgram& program) {
   for (int32_t index = 0; index < program.weight_count; ++index) {
     if (is_packed(program.weights[index])) stacks[index] = Stack::of_linear(program.weights[index]);
   }
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind != OCTAVO_OP_EXPERTS) continue;
     stacks[op->experts.up] = Stack::of_experts(program.weights[op->experts.up], op->experts, true);
     stacks[op->experts.down] = Stack::of_experts(program.weights[op->experts.down], op->experts, false);

@@ -27,7 +27,7 @@ Schedule schedule_of(int spans, int tokens, int length, int window = kNoWindow) 
   for (int slot = 0; slot < spans; ++slot) all[slot] = {slot, tokens, 1, length};
   ScheduleShape shape = kLlama;
   shape.window = window;
-  return make_schedule(all, shape);
+  return make_schedule(all, {}, shape);
 }
 
 std::vector<OctavoSpan> random_spans(std::mt19937& random) {
@@ -65,7 +65,7 @@ void expect_foldable(std::vector<Work> parts, int keys, const ScheduleShape& sha
 }
 
 void expect_complete(const std::vector<OctavoSpan>& spans, const ScheduleShape& shape) {
-  const Schedule schedule = make_schedule(spans, shape);
+  const Schedule schedule = make_schedule(spans, {}, shape);
   std::map<int, std::vector<Work>> runs;  // By first row.
   for (const auto& [list, most_rows] : {std::pair{&schedule.decode, kDecodeRows}, {&schedule.prefill, kPrefillRows}}) {
     EXPECT_LE(list->size(), most_work(kLimits, shape));
@@ -133,6 +133,23 @@ TEST(AttentionSchedule, GivesFewRowsWithALongContextToTheDecodeKernel) {
   EXPECT_TRUE(schedule_of(1, 32, 100'000).prefill.empty());
   EXPECT_TRUE(schedule_of(1, 32, 32).decode.empty());
   EXPECT_TRUE(schedule_of(1, 1000, 100'000).decode.empty());
+}
+
+TEST(AttentionSchedule, GivesGuessesToTheDecodeKernel) {
+  const OctavoSpan span = {.token_count = 5, .output_count = 5, .length = 300, .guesses = 4};
+  EXPECT_EQ(make_schedule({&span, 1}, {}, kLlama).decode.size(), 2);
+}
+
+TEST(AttentionSchedule, ReachesToTheEndOfAMutualInset) {
+  const OctavoSpan span = {.token_count = 4, .length = 8194};
+  const auto parts = [&](OctavoInset inset) {
+    ScheduleShape shape = kLlama;
+    shape.group = kDecodeRows;
+    return std::ranges::count(make_schedule({&span, 1}, {&inset, 1}, shape).decode, 0, &Work::first_row);
+  };
+  EXPECT_EQ(parts({.row_count = 4, .is_mutual = 0}), 12);
+  EXPECT_EQ(parts({.row_count = 2, .is_mutual = 1}), 12);
+  EXPECT_EQ(parts({.row_count = 4, .is_mutual = 1}), 13);
 }
 
 // Kernels enter a segment wherever a window begins, and must all agree on its end.

@@ -11,7 +11,8 @@ import pytest
 from server import serve
 
 DEVICES = ["cpu", "cuda"]
-LACKS = {"cuda": ["images", "adapters", "guesses"]}
+# A rank on each GPU, if there are enough.
+SHARING = {"OCTAVO_CUDA_SHARE_GPUS": "1"}
 
 
 @functools.cache
@@ -34,14 +35,9 @@ def require(device):
     pytest.skip(f"no {device} device: {reason}")
 
 
-def require_ability(device, ability):
-    """As OctavoDeviceInfo names it."""
-    require(device)
-    if ability in LACKS.get(device, []):
-        pytest.skip(f"the {device} back end lacks {ability}")
-
-
-def serve_ids(model, device, *flags, **options):
+def serve_ids(model, device, *flags, env=None, **options):
     """A server that takes and gives token ids, with a cache that leaves the device to other tests too."""
     size = [] if "--num-gpu-blocks-override" in flags else ["--kv-cache-memory-bytes", 2**30]
-    return serve(model, "--device", device, "--skip-tokenizer-init", *size, *flags, **options)
+    return serve(
+        model, "--device", device, "--skip-tokenizer-init", *size, *flags, env=SHARING | (env or {}), **options
+    )

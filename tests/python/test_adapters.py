@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from devices import DEVICES, require_ability, serve_ids
+from devices import DEVICES, require, serve_ids
 from test_determinism import SAMPLING, answer, answer_together, make_request
 from tiny_models import errors, load_reference, pick, random_tokens, save_variant
 
@@ -119,10 +119,11 @@ def test_an_adapter_saved_by_torch(llama, adapter, tmp_path):
     check_against_peft(llama, tmp_path)
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("device", DEVICES)
-def test_in_16_bits_the_error_is_like_pefts_own(llama, adapter, device):
-    require_ability(device, "adapters")
-    with serve_adapters(llama, {"tuned": adapter}, "--dtype", "bfloat16", device=device) as server:
+def test_in_16_bits_the_error_is_like_pefts_own(llama, adapter, device, ranks):
+    require(device)
+    with serve_adapters(llama, {"tuned": adapter}, "--dtype", "bfloat16", "-tp", ranks, device=device) as server:
         scores = score(server, "tuned")
     exact = peft_logprobs(llama, adapter)
     theirs = pick(peft_logprobs(llama, adapter, torch.bfloat16) - exact, scores).abs().mean()
@@ -131,7 +132,7 @@ def test_in_16_bits_the_error_is_like_pefts_own(llama, adapter, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_over_quantized_weights_it_adds_little_to_their_error(llama, adapter, device):
-    require_ability(device, "adapters")
+    require(device)
     with serve_adapters(llama, {"tuned": adapter}, "--quantization", "int8", device=device) as server:
         tuned, base = score(server, "tuned"), score(server, "base")
     with torch.no_grad():
@@ -152,7 +153,7 @@ def test_over_quantized_weights_it_adds_little_to_their_error(llama, adapter, de
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_same_bits_among_other_adapters(llama, adapter, tmp_path, device, flags):
     """All get the same prompts, so a page that crossed from one adapter to another would show."""
-    require_ability(device, "adapters")
+    require(device)
     adapters = {"a": adapter, "b": save_adapter(llama, tmp_path / "b", 1, r=3)}
     adapters["c"] = save_adapter(llama, tmp_path / "c", 2, target_modules=["v_proj"])
     prompts = [make_request(length, sampling, 0) for length, sampling in zip((4, 70, 100), SAMPLING, strict=True)]

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from conftest import VISION_MODEL, download
-from devices import DEVICES, require_ability
+from devices import DEVICES, require
 from pictures import encoded, picture, user
 from quantized import CHANNEL, Scheme, save_quantized
 from server import serve
@@ -92,13 +92,15 @@ def test_logits_of_llava_with_all_features(tmp_path, tower):
         assert largest_error(server, tmp_path, processor, SEVERAL) < TOLERANCE
 
 
-@pytest.mark.parametrize("family", DISTINCT)
+@pytest.mark.parametrize(
+    ("family", "ranks"), [*((family, "-tp=1") for family in DISTINCT), ("llava", "-tp=2"), ("gemma3", "-pp=2")]
+)
 @pytest.mark.parametrize("device", DEVICES)
-def test_logits_in_16_bits(vision_model, family, device):
+def test_logits_in_16_bits(vision_model, family, ranks, device):
     """The mean error against float32 is at most 1.5 times transformers' own."""
     folder, inputs = vision_model(family), processed(make_processor(family), *SEVERAL)
-    require_ability(device, "images")
-    with serve_tiny(folder, "--dtype", "bfloat16", device=device) as server:
+    require(device)
+    with serve_tiny(folder, "--dtype", "bfloat16", *ranks.split("="), device=device) as server:
         _, scores = score(server, user(*SEVERAL))
     exact = reference_logprobs(folder, inputs)
     theirs = pick(reference_logprobs(folder, inputs, torch.bfloat16) - exact, scores).abs().mean()
@@ -116,7 +118,7 @@ def answers(server, at_once=False, tokens=40):
 @pytest.mark.parametrize("device", DEVICES)
 def test_equal_bits_across_batching_chunking_and_cache_hits(vision_model, family, device):
     folder = vision_model(family)
-    require_ability(device, "images")
+    require(device)
     flags = ["--no-enable-prefix-caching", "--mm-processor-cache-gb", 0]
     with serve_tiny(folder, *flags, device=device) as server:
         alone, scores = answers(server), score(server, user(*SEVERAL))
@@ -133,7 +135,7 @@ def test_equal_bits_across_batching_chunking_and_cache_hits(vision_model, family
 def test_equal_bits_across_preemption(vision_model, family, device):
     """The choices of one request start together, and outgrow a cache that would hold any one of them."""
     folder = vision_model(family)
-    require_ability(device, "images")
+    require(device)
     body = {"messages": user(TALL, "and", WIDE), "n": 12, "max_tokens": 90, "ignore_eos": True, "seed": 1}
     results = []
     for pages in (2000, 60 if family == "gemma3" else 24):
@@ -240,7 +242,7 @@ def drawing(shape, colour):
 @pytest.mark.download
 @pytest.mark.parametrize("device", DEVICES)
 def test_smolvlm_describes_pictures(device):
-    require_ability(device, "images")
+    require(device)
     flags = ["--device", device, "--max-model-len", 256, "--kv-cache-memory-bytes", "64M"]
     with serve(
         download(VISION_MODEL), *flags, "--mm-processor-kwargs", json.dumps({"do_image_splitting": False})

@@ -21,8 +21,6 @@ from tiny_models import VARIANTS, edit_tensors, make_model, save_variant, score
 
 # Tensor ranks, and stages.
 LAYOUTS = {"tp2": (2, 1), "tp4": (4, 1), "pp2": (1, 2), "tp2-pp2": (2, 2)}
-# A rank on each GPU, if there are enough.
-SHARING = {"OCTAVO_CUDA_SHARE_GPUS": "1"}
 # What lets four ranks share a tiny model. KV heads stay fewer, and 160 columns make unequal shares.
 FOR_FOUR = {
     "num_attention_heads": 4,
@@ -58,7 +56,7 @@ def flags_of(layout):
 
 
 def serve_ranks(folder, device, layout, *flags, **options):
-    return serve_ids(folder, device, *flags_of(layout), *flags, env=SHARING, **options)
+    return serve_ids(folder, device, *flags_of(layout), *flags, **options)
 
 
 def logprobs(folder, device, layout, *flags):

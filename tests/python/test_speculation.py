@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from devices import DEVICES, require_ability, serve_ids
+from devices import DEVICES, require, serve_ids
 from server import serve
 from test_determinism import SAMPLING, answer, answer_together, make_request
 from test_plan import error_of, run
@@ -34,11 +34,11 @@ def guessing(**config):
     return ["--speculative-config", json.dumps({"adaptive": False, **config})]
 
 
-def check_same_answers(folder, device, speculation, *flags, env=None):
-    require_ability(device, "guesses")
+def check_same_answers(folder, device, speculation, *flags):
+    require(device)
     with serve_ids(folder, device, *flags) as server:
         plain = answer_together(server, REQUESTS)
-    with serve_ids(folder, device, *flags, *speculation, env=env) as server:
+    with serve_ids(folder, device, *flags, *speculation) as server:
         assert [answer(server, request) for request in REQUESTS] == plain
         assert answer_together(server, REQUESTS) == plain
         server.wait_until_idle()

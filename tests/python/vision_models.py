@@ -7,6 +7,7 @@ import transformers
 # The package itself offers this one only with torchvision, which it does not use.
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
+from devices import SHARING
 from server import serve
 from tiny_models import GEMMA3, ROTARY, load_reference, make_model
 
@@ -97,9 +98,9 @@ def save_family(family, folder, processor=None, **fields):
     return folder
 
 
-def serve_tiny(folder, *flags, device="cpu", **options):
+def serve_tiny(folder, *flags, device="cpu", env=None, **options):
     size = [] if "--num-gpu-blocks-override" in flags else ["--kv-cache-memory-bytes", "64M"]
-    return serve(folder, "--device", device, *size, *flags, **options)
+    return serve(folder, "--device", device, *size, *flags, env=SHARING | (env or {}), **options)
 
 
 def processed(processor, *items, **kwargs):

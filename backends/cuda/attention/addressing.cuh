@@ -59,7 +59,7 @@ struct Task : Work {
     return kv_head * layer.by_group.value() + layer.by_group.remainder(packed_row(row));
   }
 
-  __device__ int position(const Layer& layer, int row) const { return layer.rows[token(layer, row)].position; }
+  __device__ Sight sight(const Layer& layer, int row) const { return layer.rows[token(layer, row)]; }
 
   // Of a row's head in the queries or the output, in elements.
   __device__ size_t offset(const Layer& layer, int row) const {
@@ -87,23 +87,24 @@ struct PlainTiles {
   __device__ bool contains(int tile) const { return tile >= first && tile < end; }
 };
 
-// The keys that any of a task's rows sees. Positions never fall from row to row.
+// The keys that any of a task's rows sees.
 template <int Width>
 struct Reach {
-  int first_position = 0, first_key = 0, last_key = 0;
+  int first_key = 0, last_key = 0;
+  int last_shared_key = 0;  // No row ends before it.
 
   Reach() = default;
   __device__ Reach(const Layer& layer, const Task& task)
-      : first_position(task.position(layer, 0)),
-        first_key(first_visible(first_position, layer.window)),
-        last_key(task.position(layer, task.row_count - 1)) {}
+      : first_key(first_visible(task.sight(layer, 0).position, layer.window)),
+        last_key(task.sight(layer, task.row_count - 1).last_seen),
+        last_shared_key(task.sight(layer, 0).last_seen) {}
 
   __device__ int first_tile() const { return static_cast<unsigned>(first_key) / tile_keys(Width); }
   __device__ int end_tile() const { return static_cast<unsigned>(last_key) / tile_keys(Width) + 1; }
 
   __device__ PlainTiles plain_tiles(const Problem& problem) const {
     return {ceil_div(first_visible(last_key, problem.layer.window), tile_keys(Width)),
-            problem.scoring.squeeze > 0 ? 0 : (first_position + 1) / tile_keys(Width)};
+            problem.scoring.squeeze > 0 ? 0 : (last_shared_key + 1) / tile_keys(Width)};
   }
 
   __device__ Blocks blocks() const {

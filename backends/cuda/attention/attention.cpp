@@ -11,9 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "common/program.h"
 #include "cuda/attention/kernels.h"
 #include "cuda/attention/schedule.h"
 #include "cuda/attention/sparse/spans.h"
+#include "cuda/support/device_list.h"
 
 namespace octavo::cuda {
 namespace {
@@ -50,7 +52,7 @@ void check_support(const OctavoProgram& program) {
     require(group.head_dim % 8 == 0 && group.head_dim <= kMostWidth, "a head size that is a multiple of 8 up to 256",
             group.head_dim);
   }
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind == OCTAVO_OP_ATTENTION) {
       require(op->attention.scale > 0, "a positive scale", op->attention.scale);
       // A capped score is off by about 2^-23 of the cap.
@@ -82,7 +84,7 @@ struct WorkspaceShape {
 
 WorkspaceShape size_workspace(const OctavoProgram& program, const Gpu& gpu) {
   WorkspaceShape workspace;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind != OCTAVO_OP_ATTENTION) continue;
     const OctavoCacheGroup& group = program.cache_groups[op->attention.cache.group];
     const int width = padded_width(group.head_dim);
@@ -108,34 +110,6 @@ WorkspaceShape size_workspace(const OctavoProgram& program, const Gpu& gpu) {
   return workspace;
 }
 
-// A list of work on the device. It rarely changes from one decode step to the next, and then is not copied again.
-class WorkList {
- public:
-  WorkList(int capacity, int end_marks)
-      : end_marks_(end_marks),
-        device_(allocate_zeros<Work>(capacity + end_marks)),
-        staging_{allocate_pinned<Work>(capacity + end_marks), allocate_pinned<Work>(capacity + end_marks)} {}
-
-  const Work* device() const { return device_.get(); }
-
-  void assign(cudaStream_t stream, std::vector<Work> items) {
-    if (items == items_) return;
-    items_ = std::move(items);
-    std::swap(staging_[0], staging_[1]);  // The step in flight may not have read the other yet.
-    Work* const staged = staging_[0].get();
-    std::fill_n(std::ranges::copy(items_, staged).out, end_marks_, Work());
-    check(cudaMemcpyAsync(device_.get(), staged, (items_.size() + end_marks_) * sizeof(Work), cudaMemcpyHostToDevice,
-                          stream),
-          "copy attention's work list");
-  }
-
- private:
-  int end_marks_;
-  std::vector<Work> items_;
-  DeviceBuffer<Work> device_;
-  std::array<PinnedBuffer<Work>, 2> staging_;
-};
-
 // The work of all the layers that have one WorkloadKey.
 struct Workload {
   Workload(const OctavoLimits& limits, const ScheduleShape& schedule_shape)
@@ -144,7 +118,7 @@ struct Workload {
         prefill(most_work(limits, shape), end_marks(shape.prefill_blocks, shape.kv_heads)) {}
 
   ScheduleShape shape;
-  WorkList decode, prefill;
+  DeviceList<Work> decode, prefill;
 };
 
 // Blocks on one multiprocessor hide each other's pauses between tasks. With few tasks it matters more that no
@@ -249,7 +223,7 @@ PageShape Attention::page_shape(const OctavoProgram& program) {
         std::max(shape.cell_bytes, blocks * block_bytes(padded_width(group.head_dim), has_fp8_cache(program)));
   }
   const auto keeps_state = [](const OctavoOp* op) { return op->kind == OCTAVO_OP_DELTA_RULE; };
-  if (std::ranges::any_of(std::span(program.ops, program.op_count), keeps_state)) {
+  if (std::ranges::any_of(backend::ops_of(program), keeps_state)) {
     shape.cell_bytes = round_up(shape.cell_bytes, PageShape::kCellUnit);
   }
   return shape;
@@ -295,7 +269,7 @@ AttentionPlan Attention::plan(const Queue& queue, const OctavoStep& step) {
   }
   state_->sparse->plan(spans);
   for (auto& [key, workload] : state_->workloads) {
-    Schedule schedule = make_schedule(spans, workload.shape);
+    Schedule schedule = make_schedule(spans, std::span(step.insets, step.inset_count), workload.shape);
     plan.decode |= !schedule.decode.empty();
     plan.prefill |= !schedule.prefill.empty();
     plan.fused &= workload.shape.group <= kDecodeRows;

@@ -14,7 +14,7 @@
 
 namespace octavo::cuda {
 
-// Which kernels a step launches. A graph serves every step with the same plan and the same padded row count.
+// Which of attention's kernels a step launches.
 struct AttentionPlan {
   bool decode = false;   // Some spans are short.
   bool prefill = false;  // Some are long.

@@ -123,7 +123,7 @@ class Reader {
         round_(round),
         task_(exchange.tasks[round % kKeptTasks]),
         exchange_(exchange),
-        positions_{task_.position(layer_, row(0)), task_.position(layer_, row(1))},
+        sights_{task_.sight(layer_, row(0)), task_.sight(layer_, row(1))},
         sinks_{task_.sink(parameters.problem, row(0)), task_.sink(parameters.problem, row(1))},
         reach_(layer_, task_),
         plain_tiles_(reach_.plain_tiles(parameters.problem)) {}
@@ -254,7 +254,7 @@ class Reader {
       score_keys<T, Width>(scores, query, own_keys);
     }
     if (!plain_tiles_.contains(tile)) {
-      cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, positions_);
+      cap_and_mask(scores, parameters_.problem, tile * tile_keys(Width) + warp() * kOwnKeys, sights_);
     }
     const float own_maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
     if (lane() % 4 == 0) {
@@ -407,7 +407,7 @@ class Reader {
   const unsigned round_;
   const Task& task_;
   Exchange<Width>& exchange_;
-  const int positions_[2];
+  const Sight sights_[2];
   const float sinks_[2];
   const Reach<Width> reach_;
   const PlainTiles plain_tiles_;

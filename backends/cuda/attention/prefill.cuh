@@ -27,8 +27,8 @@ struct DenseReach : Reach<Width> {
   }
 
   // For a tile that is not plain.
-  __device__ void mask(Scores<Width>& scores, const Problem& problem, int tile, const int (&positions)[2]) const {
-    cap_and_mask(scores, problem, tile * tile_keys(Width), positions);
+  __device__ void mask(Scores<Width>& scores, const Problem& problem, int tile, const Sight (&sights)[2]) const {
+    cap_and_mask(scores, problem, tile * tile_keys(Width), sights);
   }
 };
 
@@ -41,13 +41,13 @@ __device__ inline int prefill_row(int half) {
 template <typename T, int Width, typename Keys = DenseReach<Width>>
 struct LoadedQueries {
   uint4 pairs[2][Width / 32];
-  int positions[2];
+  Sight sights[2];
   Keys reach;
 
   __device__ LoadedQueries(const typename Keys::Source& problem, const Task& task) : reach(problem, task) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      positions[half] = task.position(problem.layer, prefill_row(half));
+      sights[half] = task.sight(problem.layer, prefill_row(half));
       const T* const head = static_cast<const T*>(problem.queries) + task.offset(problem.layer, prefill_row(half));
 #pragma unroll
       for (int i = 0; i < Width / 32; ++i) {
@@ -62,11 +62,11 @@ struct LoadedQueries {
 template <typename T, int Width, typename Keys = DenseReach<Width>>
 struct Queries {
   uint32_t operands[Width / 16][4];
-  int positions[2];
+  Sight sights[2];
   Keys reach;
 
   __device__ Queries(const Layer& layer, LoadedQueries<T, Width, Keys> loaded)
-      : positions{loaded.positions[0], loaded.positions[1]}, reach(loaded.reach) {
+      : sights{loaded.sights[0], loaded.sights[1]}, reach(loaded.reach) {
     if (kIsFp8<T> && has_bf16_rows<T>(layer)) {
 #pragma unroll
       for (int i = 0; i < Width / 16; ++i) loaded.pairs[i % 2][i / 2] = bf16_to_f16(loaded.pairs[i % 2][i / 2]);
@@ -99,7 +99,7 @@ class PrefillRows {
 
   __device__ void weigh(Scores<Width>& scores, int tile, const Queries<T, Width, Keys>& queries) {
     if (ends_segment(tile)) close_segment();
-    if (!plain_tiles_.contains(tile)) queries.reach.mask(scores, problem_, tile, queries.positions);
+    if (!plain_tiles_.contains(tile)) queries.reach.mask(scores, problem_, tile, queries.sights);
     const float maxima[2] = {row_max(scores, 0), row_max(scores, 1)};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -300,8 +300,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <template <int> typename Keys, typename Source>
 void launch_tasks(const Queue& queue, const Source& problem, int blocks, float* totals) {
   with_format(problem.layer, [&]<typename T, typename Width>(T, Width) {
-    launch(queue, prefill<T, Width::value, Keys<Width::value>>,
-           {dim3(blocks), kThreads, sizeof(Shared<Width::value>)}, problem, totals);
+    launch(queue, prefill<T, Width::value, Keys<Width::value>>, {dim3(blocks), kThreads, sizeof(Shared<Width::value>)},
+           problem, totals);
   });
 }
 

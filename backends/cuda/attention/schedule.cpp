@@ -14,9 +14,9 @@ constexpr int kMostParts = 8192;
 constexpr int kFoldTiles = 2;
 // A second launch takes about as long as this many.
 constexpr int kLaunchTiles = 8;
+constexpr int kMostGuessRuns = 4;
 
-// Packed rows of one span, and the tiles that they read if the span's bound is its length. If the bound is loose, they
-// read earlier ones.
+// Packed rows of one span, and the tiles that they read.
 struct Rows {
   int slot, first, count;
   int first_tile, end_tile;
@@ -41,21 +41,35 @@ int tiles_of(const OctavoSpan& span, const ScheduleShape& shape) {
   return tile_of(last, shape) + 1 - tile_of(first_visible(last, shape.window), shape);
 }
 
+// A step that checks guesses is as short as one that decodes, and cannot wait for a few blocks to read all the keys.
+bool has_few_rows(const OctavoSpan& span, const ScheduleShape& shape) {
+  return span.token_count * shape.group <= (span.guesses > 0 ? kMostGuessRuns : 1) * kDecodeRows;
+}
+
 bool is_skipped(const OctavoSpan& span, const ScheduleShape& shape) {
   return shape.skips_sparse && span.is_sparse != 0;
 }
 
+// How many of the step's tokens after this one it sees.
+int count_later_seen(std::span<const OctavoInset> insets, int token) {
+  const auto end_of = [](const OctavoInset& inset) { return inset.first_row + inset.row_count; };
+  const auto inset = std::ranges::upper_bound(insets, token, {}, end_of);
+  return inset != insets.end() && inset->first_row <= token && inset->is_mutual != 0 ? end_of(*inset) - 1 - token : 0;
+}
+
 // Cuts a span into runs of at most `limit` packed rows.
-void cut(const OctavoSpan& span, int first_token, const ScheduleShape& shape, int limit, std::vector<Rows>& out) {
+void cut(const OctavoSpan& span, int first_token, std::span<const OctavoInset> insets, const ScheduleShape& shape,
+         int limit, std::vector<Rows>& out) {
   const int rows = span.token_count * shape.group;
   const auto position = [&](int row) { return span.length - span.token_count + row / shape.group; };
   for (int first = 0; first < rows; first += limit) {
-    const int count = std::min(limit, rows - first);
+    const int count = std::min(limit, rows - first), last = first + count - 1;
+    const int last_seen = position(last) + count_later_seen(insets, first_token + last / shape.group);
     out.push_back({.slot = span.slot,
                    .first = first_token * shape.group + first,
                    .count = count,
                    .first_tile = tile_of(first_visible(position(first), shape.window), shape),
-                   .end_tile = tile_of(position(first + count - 1), shape) + 1});
+                   .end_tile = tile_of(last_seen, shape) + 1});
   }
 }
 
@@ -71,7 +85,7 @@ int64_t longest_prefill(std::span<const OctavoSpan> spans, const ScheduleShape& 
   int64_t tiles = 0;
   for (const OctavoSpan& span : spans) {
     const int rows = span.token_count * shape.group;
-    if (rows > kDecodeRows && !is_skipped(span, shape))
+    if (!has_few_rows(span, shape) && !is_skipped(span, shape))
       tiles += int64_t{(rows - 1) / kPrefillRows + 1} * tiles_of(span, shape);
   }
   return std::max<int64_t>(kLaunchTiles, 8 * tiles * shape.kv_heads / shape.prefill_blocks);
@@ -86,8 +100,7 @@ int end_of_head(const Rows& rows, int64_t limit, const ScheduleShape& shape) {
 }
 
 // Rows stay whole up to half of a block's fair share, so that what ends last is short. Each segment beyond that is an
-// item of its own, while there is room for its partial results. The first part starts at tile 0, in case the bound is
-// loose.
+// item of its own, while there is room for its partial results.
 std::vector<CostedWork> divide_keys(const std::vector<Rows>& runs, const ScheduleShape& shape) {
   int64_t tiles = 0;
   for (const Rows& rows : runs) tiles += rows.tiles();
@@ -133,15 +146,16 @@ std::vector<Work> longest_first(std::vector<CostedWork> items) {
 
 }  // namespace
 
-Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& shape) {
+Schedule make_schedule(std::span<const OctavoSpan> spans, std::span<const OctavoInset> insets,
+                       const ScheduleShape& shape) {
   const int64_t longest = longest_prefill(spans, shape);
   std::vector<Rows> short_runs;
   std::vector<Rows> long_runs;
   int first_token = 0;
   for (const OctavoSpan& span : spans) {
-    const bool is_short = span.token_count * shape.group <= kDecodeRows || tiles_of(span, shape) > longest;
+    const bool is_short = has_few_rows(span, shape) || tiles_of(span, shape) > longest;
     if (!is_skipped(span, shape))
-      cut(span, first_token, shape, is_short ? kDecodeRows : kPrefillRows, is_short ? short_runs : long_runs);
+      cut(span, first_token, insets, shape, is_short ? kDecodeRows : kPrefillRows, is_short ? short_runs : long_runs);
     first_token += span.token_count;
   }
   std::vector<CostedWork> prefill(long_runs.size());

@@ -25,7 +25,8 @@ struct Schedule {
   std::vector<Work> decode, prefill;
 };
 
-Schedule make_schedule(std::span<const OctavoSpan> spans, const ScheduleShape& shape);
+Schedule make_schedule(std::span<const OctavoSpan> spans, std::span<const OctavoInset> insets,
+                       const ScheduleShape& shape);
 
 // The longest that either list can be.
 int most_work(const OctavoLimits& limits, const ScheduleShape& shape);

@@ -57,18 +57,17 @@ __device__ inline void hide(float (&scores)[N][4], const Predicate& is_hidden) {
   }
 }
 
-// Caps the scores, and hides the keys after each row's position and before its window. Positions never fall from row
-// to row.
+// Caps the scores, and hides the keys that each row does not see.
 template <int N>
 __device__ inline void cap_and_mask(float (&scores)[N][4], const Problem& problem, int first_key,
-                                    const int (&positions)[2]) {
+                                    const Sight (&sights)[2]) {
   const int own_key = first_key + threadIdx.x % 4 * 2, window = problem.layer.window;
   if (problem.scoring.squeeze > 0) apply_softcap(scores, problem.scoring.squeeze);
-  if (first_key + 8 * N - 1 > positions[0]) {
-    hide(scores, [&](int half, int key) { return key > positions[half] - own_key; });
+  if (first_key + 8 * N - 1 > sights[0].last_seen) {
+    hide(scores, [&](int half, int key) { return key > sights[half].last_seen - own_key; });
   }
-  if (first_key <= positions[1] - window) {
-    hide(scores, [&](int half, int key) { return key <= positions[half] - window - own_key; });
+  if (first_key <= sights[1].position - window) {
+    hide(scores, [&](int half, int key) { return key <= sights[half].position - window - own_key; });
   }
 }
 

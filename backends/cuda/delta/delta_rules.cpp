@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <span>
 
+#include "common/program.h"
+
 namespace octavo::cuda {
 
 uint64_t DeltaRules::state_bytes(const OctavoProgram& program) {
   uint64_t units = 0;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind == OCTAVO_OP_DELTA_RULE) units += delta::Shape(op->delta_rule).state_units();
   }
   return units * delta::kUnitBytes;
@@ -15,7 +17,7 @@ uint64_t DeltaRules::state_bytes(const OctavoProgram& program) {
 
 uint64_t DeltaRules::workspace_bytes(const OctavoProgram& program) {
   int width = 0;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind == OCTAVO_OP_DELTA_RULE) width = std::max(width, delta::Shape(op->delta_rule).scratch_width());
   }
   return sizeof(float) * width * program.limits.tokens;

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "common/program.h"
 #include "cuda/slots.h"
 
 namespace octavo::cuda {
@@ -43,7 +44,7 @@ void multiply_groups(const Queue& queue, const GroupedProduct& product) {
 
 Experts::Parts Experts::lay_out(const OctavoProgram& program) {
   Parts parts = {};
-  for (const OctavoOp* any : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* any : backend::ops_of(program)) {
     if (any->kind != OCTAVO_OP_EXPERTS) continue;
     const OctavoExperts& op = any->experts;
     const int rows = most_rows(program, op);

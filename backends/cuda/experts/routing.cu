@@ -5,6 +5,7 @@
 #include "cuda/experts/kernels.h"
 #include "cuda/rowwise/activation.cuh"
 #include "cuda/support/launch.cuh"
+#include "cuda/support/order.cuh"
 #include "cuda/support/reduce.cuh"
 
 namespace octavo::cuda {
@@ -18,12 +19,7 @@ constexpr int kCombineThreads = 128;
 static_assert(kMaxChosenExperts + kMaxSharedExperts <= kWarpSize, "a lane for each way");
 
 // Keys sort as the scores do, with NaN as -inf, and leave 0 for an expert that is absent or taken.
-__device__ uint32_t key_of(float score) {
-  const uint32_t bits = __float_as_uint(fmaxf(score, -INFINITY) + 0.0F);
-  return bits >> 31 ? ~bits : bits | 1U << 31;
-}
-
-__device__ float score_of(uint32_t key) { return __uint_as_float(key >> 31 ? key & ~(1U << 31) : ~key); }
+__device__ uint32_t key_of(float score) { return to_ordered(fmaxf(score, -INFINITY)); }
 
 struct Choice {
   int expert;
@@ -60,7 +56,7 @@ __device__ Choice choose(const Routing& routing, const float* scores) {
     for (int i = 0; i < Held; ++i) keys[i] = i * kWarpSize + lane == winner ? 0 : keys[i];
     if (lane == way) {
       expert = winner;
-      score = score_of(best);
+      score = from_ordered(best);
     }
   }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/program.h"
 #include "cuda/ranks/kernels.h"
 
 namespace octavo::cuda {
@@ -30,7 +31,7 @@ bool sums_in_slices(size_t bytes, int width, int ranks) {
 size_t parts_bytes(const OctavoProgram& program) {
   const int ranks = program.peers->ranks;
   size_t most = 3 * kLeastSavedBytes;  // What three ranks gather, before they turn to slices.
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind != OCTAVO_OP_SUM && op->kind != OCTAVO_OP_JOIN) continue;
     const OctavoValue& in = program.values[op->transfer.in];
     const size_t rows = in.rows == OCTAVO_ROWS_TOKENS ? program.limits.tokens : program.limits.outputs;

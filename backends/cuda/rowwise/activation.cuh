@@ -30,6 +30,8 @@ __device__ inline float activate(float x) {
     return 0.5F * x * erfcf(-kRootHalf * x);
   } else if constexpr (Kind == OCTAVO_GELU_TANH) {
     return times_sigmoid(x, gelu_argument(x));
+  } else if constexpr (Kind == OCTAVO_GELU_QUICK) {
+    return times_sigmoid(x, 1.702F * x);
   } else {
     return x < 0.0F ? 0.0F : x;
   }

@@ -45,6 +45,46 @@ void pick_rows(const Queue& queue, const Rows& out, const Table& in, const int32
 }
 
 template <typename T>
+__global__ void inset_kernel(T* out, const T* in, const float* const* insets, int width) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = octet_column();
+  if (column >= width) return;
+  uint4 octet = {};
+  if (const float* values = insets[blockIdx.x]) {
+    const auto* const quartets = reinterpret_cast<const float4*>(values + column);
+    const float4 low = quartets[0], high = quartets[1];
+    octet = pack<T>(Octet{{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}});
+  } else if (in != nullptr) {
+    octet = *reinterpret_cast<const uint4*>(element_at(in, blockIdx.x, width, column));
+  }
+  *reinterpret_cast<uint4*>(element_at(out, blockIdx.x, width, column)) = octet;
+}
+
+__global__ void copy_kernel(uint4* out, const uint4* in, int64_t count) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  if (const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count) out[i] = in[i];
+}
+
+template <typename T>
+__global__ void average_kernel(T* out, const T* in, int count, int width) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = octet_column();
+  if (column >= width) return;
+  Octet sum = {};
+  for (int row = 0; row < count; ++row) {
+    const Octet x = load_octet(element_at(in, blockIdx.x * count + row, width, column));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sum.at[i] += x.at[i];
+  }
+#pragma unroll
+  for (float& element : sum.at) element /= static_cast<float>(count);
+  store_octet(element_at(out, blockIdx.x, width, column), sum);
+}
+
+template <typename T>
 __global__ void add_positions_kernel(T* out, const T* in, const T* table, const BatchRow* rows, int offset, int width) {
   admit_next_kernel();
   await_earlier_kernels();
@@ -159,6 +199,27 @@ void embed(const Queue& queue, const Rows& out, const Table& table, const int32_
   pick_rows(queue, out, table, tokens, scale, false);
 }
 
+void take_insets(const Queue& queue, const Rows& out, const void* in, const float* const* insets) {
+  LaunchShape shape = octet_shape(out);
+  shape.overlaps = in != nullptr;
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, inset_kernel<T>, shape, static_cast<T*>(out.data), static_cast<const T*>(in), insets, out.width);
+  });
+}
+
+void copy_rows(const Queue& queue, const Rows& out, const void* in) {
+  const int64_t octets = ceil_div<int64_t>(int64_t{out.count} * out.width, 8);
+  launch(queue, copy_kernel, {.grid = ceil_div<int64_t>(octets, kThreads), .block = kThreads},
+         static_cast<uint4*>(out.data), static_cast<const uint4*>(in), octets);
+}
+
+void average_rows(const Queue& queue, const Rows& out, const void* in, int count) {
+  with_element(out.dtype, [&]<typename T>(T) {
+    launch(queue, average_kernel<T>, octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in), count,
+           out.width);
+  });
+}
+
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices) {
   pick_rows(queue, out, {in, 0, INT32_MAX}, indices, 1.0F, true);
 }
@@ -175,7 +236,7 @@ void apply_activation(const Queue& queue, const Rows& out, const void* in, Octav
   with_element(out.dtype, [&]<typename T>(T) {
     constexpr void (*kKernels[])(T*, const T*, int, bool) = {
         activation_kernel<T, OCTAVO_SILU>, activation_kernel<T, OCTAVO_GELU>, activation_kernel<T, OCTAVO_GELU_TANH>,
-        activation_kernel<T, OCTAVO_RELU>};
+        activation_kernel<T, OCTAVO_RELU>, activation_kernel<T, OCTAVO_GELU_QUICK>};
     launch(queue, kKernels[kind], octet_shape(out), static_cast<T*>(out.data), static_cast<const T*>(in), out.width,
            gated);
   });

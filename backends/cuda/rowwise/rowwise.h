@@ -31,6 +31,15 @@ struct Table {
 // pages that the step has copied.
 void embed(const Queue& queue, const Rows& out, const Table& table, const int32_t* tokens, float scale);
 
+// As OctavoInput, with each row's values or null. Without `in` it starts as `embed` does.
+void take_insets(const Queue& queue, const Rows& out, const void* in, const float* const* insets);
+
+// The rows may have any width. Both sides have room up to a multiple of 16 bytes.
+void copy_rows(const Queue& queue, const Rows& out, const void* in);
+
+// out[r] is the mean of the `count` rows from r * count on.
+void average_rows(const Queue& queue, const Rows& out, const void* in, int count);
+
 // out[r] = in[indices[r]].
 void select_rows(const Queue& queue, const Rows& out, const void* in, const int32_t* indices);
 

@@ -14,7 +14,7 @@ constexpr int kSmallBlock = 128;
 __device__ bool draws(const SampleRow& row) { return row.query.token == OCTAVO_NONE; }
 __device__ bool wants_logprobs(const SampleRow& row) { return row.query.top_logprobs != OCTAVO_NONE; }
 
-// In all kernels here but the first, a block's row is its x.
+// Where a block has a row, that is its x.
 __device__ float* row_logits(const SamplerMemory& memory) {
   return memory.logits + int64_t{blockIdx.x} * memory.vocabulary;
 }
@@ -29,11 +29,17 @@ __device__ Logits raw_logits(const SamplerMemory& memory) { return {row_logits(m
 
 __device__ Logits adjusted_logits(const SamplerMemory& memory, const SampleRow& row) {
   return {row_logits(memory), memory.vocabulary, has_penalties(row.sampling) ? slot_counts(memory, row.slot) : nullptr,
-          row.mask, row.sampling};
+          row.mask,           row.sampling,      memory.rows + blockIdx.x + 1 - row.guesses_before,
+          row.guesses_before};
 }
 
-__device__ uint64_t row_noise(const SamplerMemory& memory, const SampleRow& row) {
-  return backend::position_noise(row.sampling.noise_key, memory.lengths[row.slot]);
+__device__ uint64_t row_noise(const SampleRow& row) {
+  return backend::position_noise(row.sampling.noise_key, row.position);
+}
+
+__device__ void record_draw(const SamplerMemory& memory, const SampleRow& row, int token) {
+  memory.last_tokens[row.slot] = token;
+  if (has_penalties(row.sampling)) ++slot_counts(memory, row.slot)[token];
 }
 
 __device__ float uniform(uint64_t noise, int token) {
@@ -116,12 +122,15 @@ __global__ void load_kernel(const SamplerMemory memory, const SampleRow* rows) {
   }
   __syncthreads();
   await_earlier_kernels();
-  if (threadIdx.x == 0) memory.rows[blockIdx.x] = row;
+  if (threadIdx.x == 0) {
+    if (row.guesses_before > 0) row.guess = memory.tokens[memory.output_rows[blockIdx.x]];
+    memory.rows[blockIdx.x] = row;
+  }
   for (int i = threadIdx.x; i < row.edit_count; i += blockDim.x) {
     const LogitEdit edit = row.edits[i];
     float& logit = row_logits(memory)[edit.token];
     row.edits[i].saved = logit;
-    logit = edit.suppressed && memory.lengths[row.slot] < row.sampling.suppress_until ? -INFINITY : logit + edit.bias;
+    logit = edit.suppressed && row.position < row.sampling.suppress_until ? -INFINITY : logit + edit.bias;
   }
 }
 
@@ -148,7 +157,7 @@ __global__ void __launch_bounds__(kSmallBlock) summary_kernel(const SamplerMemor
     summary.top = top;
     summary.mass = mass;
   }
-  if (Drawing && row.sampling.temperature != 0) find_winner(share, scale, row_noise(memory, row), 0, summary);
+  if (Drawing && row.sampling.temperature != 0) find_winner(share, scale, row_noise(row), 0, summary);
 }
 
 // A chunk's score, measured from the row's top.
@@ -206,17 +215,29 @@ __global__ void __launch_bounds__(kRowThreads) draw_kernel(const SamplerMemory m
   const SampleRow row = memory.rows[blockIdx.x];
   if (!draws(row)) return;
   const RankedRow ranked(adjusted_logits(memory, row), row_summaries(memory), summaries);
-  const int token = token_of(draw(ranked, row.sampling, row_noise(memory, row)));
+  const int token = token_of(draw(ranked, row.sampling, row_noise(row)));
   __syncthreads();
 
   if (threadIdx.x == 0) {
     answers[blockIdx.x].token = token;
     memory.rows[blockIdx.x].query.token = token;
-    memory.last_tokens[row.slot] = token;
-    if (has_penalties(row.sampling)) ++slot_counts(memory, row.slot)[token];
+    if (row.guesses_before + row.guesses_after == 0) record_draw(memory, row, token);
   }
   for (int i = threadIdx.x; i < row.edit_count; i += kRowThreads) {
     row_logits(memory)[row.edits[i].token] = row.edits[i].saved;
+  }
+}
+
+// A thread for each row, which goes through a span's rows if it has the first.
+__global__ void settle_kernel(const SamplerMemory memory, int row_count) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int index = blockIdx.x * kSmallBlock + threadIdx.x;
+  const SampleRow* row = memory.rows + index;
+  if (index >= row_count || row->guesses_before > 0 || row->guesses_after == 0) return;
+  for (;; ++row) {
+    record_draw(memory, *row, row->query.token);
+    if (row->guesses_after == 0 || row[1].guess != row->query.token) return;
   }
 }
 
@@ -283,6 +304,10 @@ void load_rows(const Queue& queue, const SamplerMemory& memory, std::span<const 
 void draw_tokens(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers) {
   launch(queue, summary_kernel<true>, chunk_shape(memory, row_count), memory);
   launch(queue, draw_kernel, row_shape(memory, row_count), memory, answers);
+}
+
+void settle_guesses(const Queue& queue, const SamplerMemory& memory, int row_count) {
+  launch(queue, settle_kernel, {.grid = ceil_div(row_count, kSmallBlock), .block = kSmallBlock}, memory, row_count);
 }
 
 void take_logprobs(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers,

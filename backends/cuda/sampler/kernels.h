@@ -18,10 +18,17 @@ struct LogitEdit {
   float saved;
 };
 
-struct SampleRow {
+// An output row's place in its sequence, and among the rows of its span that draw.
+struct RowPlace {
+  int32_t slot;
+  int32_t position;                       // Of the token that it would draw.
+  int32_t guesses_before, guesses_after;  // The former counts its own token.
+};
+
+struct SampleRow : RowPlace {
   OctavoSampling sampling;
   OctavoQuery query;
-  int32_t slot;
+  int32_t guess;  // Its own token, which the device fills in.
   int32_t edit_count;
   LogitEdit* edits;      // Pinned.
   const uint32_t* mask;  // On the device, or null.
@@ -45,7 +52,8 @@ struct SamplerMemory {
   int vocabulary;
   int top_logprobs;
   float* logits;
-  const int32_t* lengths;
+  const int32_t* tokens;       // Of each token row.
+  const int32_t* output_rows;  // The token row of each output row.
   int32_t* last_tokens;
   uint32_t* counts;
   SampleRow* rows;
@@ -65,10 +73,12 @@ struct History {
   const int32_t* tokens;  // Pinned.
 };
 
-// Spans and answers below are pinned. `load_rows` comes before the two after it.
+// Spans and answers below are pinned. `load_rows` comes before those after it.
 void count_histories(const Queue& queue, const SamplerMemory& memory, std::span<const History> histories);
 void load_rows(const Queue& queue, const SamplerMemory& memory, std::span<const SampleRow> rows);
 void draw_tokens(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers);
+// Records the draws of spans with guesses, as far as those held. `draw_tokens` records the others'.
+void settle_guesses(const Queue& queue, const SamplerMemory& memory, int row_count);
 void take_logprobs(const Queue& queue, const SamplerMemory& memory, int row_count, OctavoAnswer* answers,
                    OctavoLogprob* top);
 

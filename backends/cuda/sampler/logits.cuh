@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "cuda/sampler/kernels.h"
+#include "cuda/support/order.cuh"
 #include "cuda/support/reduce.cuh"
 
 namespace octavo::cuda {
@@ -17,18 +18,11 @@ inline constexpr uint32_t kInPrompt = 1U << 31;
 // from a floor up". No token has the key 0.
 using Key = uint64_t;
 
-__device__ inline Key make_key(float x, int token) {
-  const uint32_t bits = __float_as_uint(x + 0.0F);  // The sum makes -0 equal to 0.
-  const uint32_t ordered = bits ^ (static_cast<int32_t>(bits) >> 31 | 1U << 31);
-  return Key{ordered} << 32 | ~static_cast<uint32_t>(token);
-}
+__device__ inline Key make_key(float x, int token) { return Key{to_ordered(x)} << 32 | ~static_cast<uint32_t>(token); }
 
 __device__ inline int token_of(Key key) { return static_cast<int>(~static_cast<uint32_t>(key)); }
 
-__device__ inline float logit_of(Key key) {
-  const uint32_t ordered = key >> 32;
-  return __uint_as_float(ordered >> 31 ? ordered ^ 1U << 31 : ~ordered);
-}
+__device__ inline float logit_of(Key key) { return from_ordered(key >> 32); }
 
 // Logits are measured from a top one before the temperature divides them, so that no temperature can overflow those
 // that matter.
@@ -65,6 +59,9 @@ struct Logits {
   const uint32_t* counts = nullptr;  // Null without penalties.
   const uint32_t* mask = nullptr;
   OctavoSampling sampling = {.temperature = 1};
+  // The rows whose guesses this one supposes to have been drawn, besides `counts`.
+  const SampleRow* supposed = nullptr;
+  int supposed_count = 0;
   float coldness = fminf(fmaxf(1 / sampling.temperature, FLT_MIN), FLT_MAX);
 
   __device__ Scale scale_from(Key top) const { return {logit_of(top), coldness}; }
@@ -76,11 +73,22 @@ struct Logits {
     return drawn == 0 ? x : x - (sampling.frequency_penalty * static_cast<float>(drawn) + sampling.presence_penalty);
   }
 
+  __device__ void penalise(ChunkShare& share) const {
+    uint32_t found[ChunkShare::kTokens];
+    share.for_each([&](int i, int token) { found[i] = counts[token]; });
+#pragma unroll 1
+    for (int row = 0; row < supposed_count; ++row) {
+      const int guess = supposed[row].guess;
+      share.for_each([&](int i, int token) { found[i] += token == guess; });
+    }
+    share.for_each([&](int i, int) { share.x[i] = penalised(share.x[i], found[i]); });
+  }
+
   __device__ ChunkShare load(int chunk) const {
     ChunkShare share = {.first = chunk * kChunkTokens + static_cast<int>(threadIdx.x) % kWarpSize,
                         .vocabulary = vocabulary};
     share.for_each([&](int i, int token) { share.x[i] = values[token]; });
-    if (counts != nullptr) share.for_each([&](int i, int token) { share.x[i] = penalised(share.x[i], counts[token]); });
+    if (counts != nullptr) penalise(share);
     if (mask != nullptr) {
       share.for_each([&](int i, int token) {
         if ((mask[token / 32] >> token % 32 & 1) == 0) share.x[i] = -INFINITY;

@@ -22,14 +22,25 @@ std::vector<LogitEdit> merge_edits(const OctavoAdmission& admission) {
 
 }  // namespace
 
+std::vector<RowPlace> place_outputs(std::span<const OctavoSpan> spans) {
+  std::vector<RowPlace> places;
+  places.reserve(spans.size());
+  for (const OctavoSpan& span : spans) {
+    for (int after = span.output_count - 1; after >= 0; --after) {
+      const bool guesses = after <= span.guesses;
+      places.push_back({span.slot, span.length - after, guesses ? span.guesses - after : 0, guesses ? after : 0});
+    }
+  }
+  return places;
+}
+
 uint64_t Sampler::workspace_bytes(const OctavoLimits& limits, int vocabulary) {
   const size_t row_bytes = ceil_div(vocabulary, 32) * sizeof(uint32_t) + sizeof(SampleRow) +
                            ceil_div(vocabulary, kChunkTokens) * sizeof(ChunkSummary);
   return limits.outputs * row_bytes + sizeof(uint32_t) * limits.slots * vocabulary;
 }
 
-Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths,
-                 int32_t* last_tokens)
+Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const Slots::Arrays& slots)
     : settings_(limits.slots),
       mask_words_(ceil_div(vocabulary, 32)),
       masks_(allocate<uint32_t>(limits.outputs * mask_words_)),
@@ -39,8 +50,9 @@ Sampler::Sampler(const OctavoLimits& limits, int vocabulary, float* logits, cons
       memory_{.vocabulary = vocabulary,
               .top_logprobs = limits.top_logprobs,
               .logits = logits,
-              .lengths = lengths,
-              .last_tokens = last_tokens,
+              .tokens = slots.tokens,
+              .output_rows = slots.output_rows,
+              .last_tokens = slots.last_tokens,
               .counts = counts_.get(),
               .rows = rows_.get(),
               .summaries = summaries_.get()} {}
@@ -73,24 +85,26 @@ void Sampler::upload_masks(const Queue& queue, Staging& staging, const OctavoQue
         "copy masks");
 }
 
-void Sampler::sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const int32_t> slots,
+void Sampler::sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const RowPlace> places,
                      OctavoAnswer* answers, OctavoLogprob* top) const {
   const std::span queries(asked.rows, asked.count);
   const std::span<SampleRow> rows = staging.take<SampleRow>(queries.size());
-  bool any_draws = false, any_logprobs = false;
+  bool any_draws = false, any_guesses = false, any_logprobs = false;
   for (size_t i = 0; i < queries.size(); ++i) {
-    const Settings& settings = settings_[slots[i]];
+    const Settings& settings = settings_[places[i].slot];
     const bool draws = queries[i].token == OCTAVO_NONE;
     const std::span<LogitEdit> edits = staging.copy(settings.edits.data(), draws ? settings.edits.size() : 0);
-    rows[i] = {settings.sampling, queries[i], slots[i], static_cast<int32_t>(edits.size()), edits.data()};
+    rows[i] = {places[i], settings.sampling, queries[i], OCTAVO_NONE, static_cast<int32_t>(edits.size()), edits.data()};
     answers[i] = {.token = queries[i].token};
     any_draws |= draws;
+    any_guesses |= places[i].guesses_after > 0;
     any_logprobs |= queries[i].top_logprobs != OCTAVO_NONE;
   }
   if (asked.masks != nullptr) upload_masks(queue, staging, asked, rows);
   const int row_count = static_cast<int>(rows.size());
   if (any_draws || any_logprobs) load_rows(queue, memory_, rows);
   if (any_draws) draw_tokens(queue, memory_, row_count, answers);
+  if (any_guesses) settle_guesses(queue, memory_, row_count);
   if (any_logprobs) take_logprobs(queue, memory_, row_count, answers, top);
 }
 

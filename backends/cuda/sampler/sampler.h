@@ -6,21 +6,24 @@
 #include <vector>
 
 #include "cuda/sampler/kernels.h"
+#include "cuda/slots.h"
 #include "cuda/support/staging.h"
 
 namespace octavo::cuda {
+
+// Those of a step's output rows.
+std::vector<RowPlace> place_outputs(std::span<const OctavoSpan> spans);
 
 // Answers a step's queries from its logits, and keeps the slots' sampling settings and counts.
 class Sampler {
  public:
   static uint64_t workspace_bytes(const OctavoLimits& limits, int vocabulary);
 
-  // `lengths` and `last_tokens` are the slots', on the device.
-  Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const int32_t* lengths, int32_t* last_tokens);
+  Sampler(const OctavoLimits& limits, int vocabulary, float* logits, const Slots::Arrays& slots);
 
   void admit(const Queue& queue, Staging& staging, std::span<const OctavoAdmission> admissions);
-  // `slots` has each row's. `answers` and `top` are pinned, and filled when the queue gets there.
-  void sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const int32_t> slots,
+  // `answers` and `top` are pinned, and filled when the queue gets there.
+  void sample(const Queue& queue, Staging& staging, const OctavoQueries& asked, std::span<const RowPlace> places,
               OctavoAnswer* answers, OctavoLogprob* top) const;
 
  private:

@@ -5,6 +5,7 @@
 #include "cuda/attention/ring.cuh"
 #include "cuda/attention/sparse/reach.cuh"
 #include "cuda/support/launch.cuh"
+#include "cuda/support/order.cuh"
 
 namespace octavo::cuda::attention {
 namespace {
@@ -148,9 +149,8 @@ __device__ void rate_tile(const Scores<Width>& scores, const SparseProblem& prob
     sum += __shfl_xor_sync(kAllLanes, sum, 1);
     sum += __shfl_xor_sync(kAllLanes, sum, 2);
     if (tile >= problem.tiles() || threadIdx.x % 4 > 0) continue;
-    const uint32_t bits = __float_as_uint(sum);
     problem.index.scores[head][size_t{1} * tile * problem.pooled_count() + first_key / OCTAVO_POOLED_KEYS + block] =
-        bits >> 31 ? ~bits : bits | 1U << 31;
+        to_ordered(sum);
   }
 }
 
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kThreads) estimate_kernel(const __grid_constan
       rate_tile<Width>(scores, problem, head, first_key);
       continue;
     }
-    cap_and_mask(scores, problem, first_key, queries.positions);
+    cap_and_mask(scores, problem, first_key, queries.sights);
     if (pass == Pass::kCredit) {
       credit_tile<Width>(scores, problem, head, first_key, offsets,
                          *reinterpret_cast<Cells<Width>*>(shared + tile_bytes(Width)));

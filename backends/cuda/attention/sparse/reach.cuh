@@ -55,9 +55,9 @@ class SparseReach {
   }
 
   template <int N>
-  __device__ void mask(float (&scores)[N][4], const SparseProblem& problem, int tile, const int (&positions)[2]) const {
+  __device__ void mask(float (&scores)[N][4], const SparseProblem& problem, int tile, const Sight (&sights)[2]) const {
     if (tile < kOwnTiles) {
-      return cap_and_mask(scores, problem, problem.tile_begin(query_tile_) + tile * tile_keys(Width), positions);
+      return cap_and_mask(scores, problem, problem.tile_begin(query_tile_) + tile * tile_keys(Width), sights);
     }
     if (problem.scoring.squeeze > 0) apply_softcap(scores, problem.scoring.squeeze);
     uint32_t words[N / 4];

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/program.h"
+
 namespace octavo::cuda::attention {
 namespace {
 
 std::vector<OctavoAttention> sparse_ops(const OctavoProgram& program) {
   std::vector<OctavoAttention> ops;
-  for (const OctavoOp* op : std::span(program.ops, program.op_count)) {
+  for (const OctavoOp* op : backend::ops_of(program)) {
     if (op->kind == OCTAVO_OP_ATTENTION && op->attention.patterns != nullptr) ops.push_back(op->attention);
   }
   return ops;
