@@ -586,7 +586,8 @@ typedef struct OctavoSpan {
    * OCTAVO_SPARSE_TILE, and has at least that many tokens. */
   uint8_t is_sparse;
   /* The slot's length first shrinks by this many tokens, whose keys and values the span may overwrite. Its sampling
-   * counts stay as they are. So does its recurrent state, but that a rewind to position 0 clears it. */
+   * counts stay as they are. A recurrent state must have been restored from a snapshot at the new length, unless
+   * that is 0. */
   int32_t rewind;
   /* So many of its last tokens are guesses at what will be drawn, and its last guesses + 1 rows all draw. A guess holds
    * if those before it do and the row before it drew it. The first of those rows, and each whose guess holds, draws as

@@ -80,7 +80,7 @@ class Reply {
   const std::vector<std::int32_t>& token_ids(std::size_t choice = 0) const;
   // Of those tokens, if the option logprobs was given.
   const std::vector<float>& logprobs(std::size_t choice = 0) const;
-  // "stop" or "length"; empty until the choice has ended.
+  // "stop", "length" or "abort"; empty until the choice has ended.
   std::string_view finish_reason(std::size_t choice = 0) const;
 
  private:

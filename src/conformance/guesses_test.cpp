@@ -189,7 +189,7 @@ TEST_P(Conformance, RewindsOverwriteKeysAndValues) {
   }
 }
 
-TEST_P(Conformance, RewindsLeaveTheRecurrentState) {
+TEST_P(Conformance, ARewindToTheStartClearsTheRecurrentState) {
   REQUIRE_ABILITY(guesses);
   REQUIRE_THE_RULE();
   Program program = new_program();
@@ -198,12 +198,13 @@ TEST_P(Conformance, RewindsLeaveTheRecurrentState) {
   Runner runner(device(), program, 100);
   Sequence& plain = runner.admit(random_tokens(22, 1));
   runner.run({{&plain, 21}});
-  Sequence& rewound = runner.admit(plain.tokens);
-  runner.run({{&rewound, 20}});
-  Runner::rewind(rewound, 15);
-  rewound.tokens[15] = plain.tokens[20];
+  Sequence& rewound = runner.admit(random_tokens(22, 2));
+  runner.run({{&rewound, 18}});
+  Runner::rewind(rewound, 0);
+  rewound.tokens = plain.tokens;
   runner.run({{&rewound}});
-  EXPECT_EQ(rewound.rows[value][15].numbers, plain.rows[value][20].numbers);
+  runner.run({{&rewound, 20}});
+  EXPECT_EQ(rewound.rows[value][20].numbers, plain.rows[value][20].numbers);
 }
 
 TEST_P(Conformance, RewindsLeaveTheSamplingCounts) {

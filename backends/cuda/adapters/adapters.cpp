@@ -113,7 +113,7 @@ std::vector<Tile> Adapters::make_tiles(std::span<const OctavoSpan> spans, Octavo
       Tile*& tile = open[bank];
       if (tile == nullptr || tile->count == kTileRows) tile = unused++;
       tile->bank = bank;
-      std::fill(tile->rows.begin() + tile->count++, tile->rows.end(), row);
+      tile->rows[tile->count++] = row;
     }
     row = end;
   }

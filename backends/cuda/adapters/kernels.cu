@@ -35,6 +35,9 @@ struct Task {
         header(tile.count > 0 ? problem.headers[tile.bank * problem.sites + part] : Header{}),
         bank(problem.banks + tile.bank * problem.bank_elements) {}
 
+  // One of the two that this lane has a share of, or -1.
+  __device__ int row(int half) const { return quad() + 8 * half < tile.count ? tile.rows[quad() + 8 * half] : -1; }
+
   __device__ float* sums(const Problem& problem, int step) const {
     return problem.sums + blockIdx.x * problem.tile_sums() +
            (part * problem.rank_steps + step) * problem.segments() * kStepSums;
@@ -46,7 +49,7 @@ __device__ void leave() {
   if (blockIdx.x == 0 && blockIdx.y == 0 && blockIdx.z == 0) await_earlier_kernels();
 }
 
-// This lane's share of its warp's quarter of a segment, in two rows. It is zero past their end.
+// This lane's share of its warp's quarter of a segment, in two rows. It is zero past their end, and in row -1.
 struct DepthShare {
   uint4 octets[2][kDepthChunks];
 
@@ -56,21 +59,21 @@ struct DepthShare {
     for (int i = 0; i < 2 * kDepthChunks; ++i) {
       const int half = i % 2, column = first + i / 2 * kChunk;
       const auto* const source = reinterpret_cast<const uint4*>(matrix + int64_t{rows[half]} * depth + column);
-      octets[half][i / 2] = column < depth ? *source : uint4{};
+      octets[half][i / 2] = column < depth && rows[half] >= 0 ? *source : uint4{};
     }
   }
 };
 
 // A block for each tile, segment, and step of each part's rank.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) shrink_kernel(const __grid_constant__ Problem problem) {
+__global__ void __launch_bounds__(kThreads, 3) shrink_kernel(const __grid_constant__ Problem problem) {
   __shared__ float4 later_sums[kWarps - 1][2][kWarpSize];
   admit_next_kernel();
   const Task task(problem, blockIdx.z / problem.rank_steps);
   const int step = blockIdx.z % problem.rank_steps, rank = step * kRankStep + quad(), lane = threadIdx.x % kWarpSize;
   if (step * kRankStep >= task.header.rank) return leave();
   const DepthShare down(task.bank + problem.parts[task.part].down, problem.depth, {rank, rank + 8});
-  const int rows[2] = {task.tile.rows[quad()], task.tile.rows[quad() + 8]};
+  const int rows[2] = {task.row(0), task.row(1)};
   await_earlier_kernels();
 
   const DepthShare in(problem.in, problem.depth, rows);
@@ -162,10 +165,9 @@ __global__ void __launch_bounds__(kThreads) expand_kernel(const __grid_constant_
   int room[2];  // The columns that are left from there.
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int row = quad() + 8 * half, column = first + 8 * in_quad();
-    rows[half] =
-        reinterpret_cast<T*>(problem.out) + int64_t{task.tile.rows[row]} * problem.width + part.first_column + column;
-    room[half] = row < task.tile.count ? part.width - column : 0;
+    const int row = task.row(half), column = first + 8 * in_quad();
+    rows[half] = reinterpret_cast<T*>(problem.out) + int64_t{row} * problem.width + part.first_column + column;
+    room[half] = row >= 0 ? part.width - column : 0;
   }
   await_earlier_kernels();
 

@@ -19,7 +19,7 @@ inline constexpr int kMostRank = 1024;
 inline constexpr int kSegmentDepth = 1024;
 inline constexpr int kBlockColumns = 512;
 
-// Rows that share a bank. Places past `count` repeat the last row.
+// Rows that share a bank.
 struct Tile {
   int32_t bank, count;
   std::array<int32_t, kTileRows> rows;
