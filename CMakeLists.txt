@@ -5,6 +5,7 @@ project(octavo VERSION ${version} LANGUAGES CXX)
 
 option(OCTAVO_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(OCTAVO_TESTS "Build the tests" ON)
+option(OCTAVO_FUZZ "Link the fuzz targets with libFuzzer, as the preset fuzz does" OFF)
 option(OCTAVO_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/settings.cmake)

@@ -8,7 +8,7 @@ DEPS := build/deps
 INSTALLER := $(DEPS)/installer/bin/python tools/deps.py
 CMAKE := $(DEPS)/build/bin/cmake
 
-.PHONY: build install serve test test-gpu lint format deps lock clean configure
+.PHONY: build install serve test test-gpu fuzz lint format deps lock clean configure
 # CMake builds the Python module only if the tests' Python is there before it.
 .NOTPARALLEL:
 
@@ -21,7 +21,7 @@ install: build
 serve: build
 	build/bin/octavo serve $(MODEL) $(ARGS)
 
-test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done $(DEPS)/ray.done configure
+test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done $(DEPS)/ray.done $(DEPS)/browser.done configure
 	$(CMAKE) --build build
 	$(DEPS)/build/bin/ctest --test-dir build --output-on-failure
 	$(DEPS)/test/bin/python -m pytest $(ARGS)
@@ -29,6 +29,11 @@ test: $(DEPS)/quantizers.done $(DEPS)/openmpi.done $(DEPS)/mpich.done $(DEPS)/ra
 test-gpu: configure $(DEPS)/test.done
 	$(CMAKE) --build build --target octavo
 	tests/gpu_check.sh build $(DEPS)/test/bin/python $(ARGS)
+
+fuzz: deps $(DEPS)/lint.done $(DEPS)/test.done
+	$(CMAKE) --preset fuzz --log-level=WARNING
+	$(CMAKE) --build build/fuzz --target fuzzers
+	OCTAVO_BUILD=build/fuzz $(DEPS)/test/bin/python tests/python/fuzzing.py $(ARGS)
 
 lint: $(DEPS)/lint.done $(DEPS)/test.done configure
 	$(DEPS)/lint/bin/python tools/lint.py
@@ -61,10 +66,10 @@ $(DEPS)/quantizers.done: deps/quantizers.txt $(DEPS)/test.done
 		--no-deps --require-hashes -r $<
 	touch $@
 
-$(DEPS)/ray.done: deps/ray.txt $(DEPS)/test.done
-	rm -rf $(DEPS)/ray
+$(DEPS)/ray.done $(DEPS)/browser.done: $(DEPS)/%.done: deps/%.txt $(DEPS)/test.done
+	rm -rf $(DEPS)/$*
 	$(DEPS)/installer/bin/python -m pip --python $(DEPS)/test/bin/python install --quiet --disable-pip-version-check \
-		--no-deps --require-hashes --no-compile --target $(DEPS)/ray -r $<
+		--no-deps --require-hashes --no-compile --target $(DEPS)/$* -r $<
 	touch $@
 
 .SECONDEXPANSION:

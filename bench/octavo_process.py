@@ -29,6 +29,7 @@ class SparseKeys:
 class Server:
     url: str
     log: str
+    pid: int
 
     def lines(self, path: str, body: object = None) -> Iterator[bytes]:
         """Of the reply, as they come. With a body it is a POST."""
@@ -93,7 +94,7 @@ class Octavo:
                     if process.stderr is None or not (line := process.stderr.readline()):
                         raise RuntimeError(f"the server did not start:\n{log}")
                     log += line
-                yield Server(ready[1], log)
+                yield Server(ready[1], log, process.pid)
             finally:
                 process.terminate()
                 process.communicate()

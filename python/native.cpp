@@ -119,7 +119,7 @@ nb::tuple to_tuple(const ChoiceDelta& delta, bool scored) {
   nb::list tokens;
   for (const ScoredToken& token : delta.tokens) tokens.append(token.token);
   nb::object reason = nb::none();
-  if (delta.finish) reason = nb::str(delta.finish->reason == FinishReason::kStop ? "stop" : "length");
+  if (delta.finish) reason = nb::str(name_of(delta.finish->reason));
   return nb::make_tuple(delta.index, delta.text, tokens, scored ? to_scores(delta.tokens) : nb::list(), reason,
                         delta.finish.value_or(Finish{}).stop_reason);
 }
@@ -212,7 +212,14 @@ void bind_model(nb::module_& module) {
       .def("read_request", &Model::read_request, WithoutGil())
       .def("start", start, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::rv_policy::take_ownership)
-      .def("reset_prefix_cache", &Model::reset_prefix_cache);
+      .def("reset_prefix_cache", &Model::reset_prefix_cache)
+      .def("pause", &Model::pause, WithoutGil())
+      .def("resume", &Model::resume, WithoutGil())
+      .def("is_paused", &Model::is_paused)
+      .def("sleep", &Model::sleep, WithoutGil())
+      .def("wake_up", &Model::wake_up, WithoutGil())
+      .def("is_sleeping", &Model::is_sleeping)
+      .def("reload_weights", &Model::reload_weights, WithoutGil());
 }
 
 }  // namespace

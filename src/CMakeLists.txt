@@ -29,6 +29,7 @@ octavo_library(loadgen octavo_text_tokenizer octavo_checkpoint_hub)
 octavo_library(cli octavo_options octavo_batch octavo_loadgen deps::yaml)
 
 target_compile_definitions(octavo_server PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
+include(${PROJECT_SOURCE_DIR}/cmake/page.cmake)
 # These run once, and optimising them would take longer than all the rest of the folder.
 set_source_files_properties(cli/command.cpp cli/config_file.cpp options/vllm_flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(media/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)

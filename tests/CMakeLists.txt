@@ -1,7 +1,10 @@
+add_library(scratch STATIC support/scratch.cpp)
+target_include_directories(scratch PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(scratch PUBLIC octavo_base)
+
 # Unoptimised tests compile in half the time, and what they call is optimised anyway.
-add_library(test_support STATIC support/main.cpp support/scratch.cpp)
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC octavo_base deps::gtest)
+add_library(test_support STATIC support/main.cpp)
+target_link_libraries(test_support PUBLIC scratch deps::gtest)
 target_compile_options(test_support PUBLIC -O0)
 
 octavo_test(base)
@@ -40,6 +43,7 @@ set_tests_properties(conformance_cpu PROPERTIES ENVIRONMENT_MODIFICATION OCTAVO_
 set_tests_properties(conformance_cpu_avx2 PROPERTIES ENVIRONMENT OCTAVO_CPU_ISA=avx2)
 
 add_subdirectory(cann)
+add_subdirectory(fuzz)
 
 # Small programs through which the Python tests reach a library. Each names what it links.
 add_subdirectory(probes)

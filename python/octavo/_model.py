@@ -122,6 +122,11 @@ class Model:
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**self.native.sampling_defaults())
 
+    def pause(self, mode: str, wait_for_inflight_requests: bool, clear_cache: bool) -> None:
+        self.native.pause("wait" if wait_for_inflight_requests else mode)
+        if clear_cache:
+            self.native.reset_prefix_cache()
+
     def read_prompt(self, prompt: object, encoding: Encoding, processor_kwargs: object = None) -> Prompt:
         """The prompt's own mm_processor_kwargs take the place of `processor_kwargs`."""
         if isinstance(prompt, str):

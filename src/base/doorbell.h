@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <mutex>
@@ -24,6 +25,13 @@ class Doorbell {
   std::vector<size_t> answer(bool waits = true) {
     std::unique_lock lock(mutex_);
     rung_.wait(lock, [&] { return !waits || !callers_.empty(); });
+    return std::exchange(callers_, {});
+  }
+
+  // The same, but empty once the time is up.
+  std::vector<size_t> answer_within(std::chrono::milliseconds time) {
+    std::unique_lock lock(mutex_);
+    rung_.wait_for(lock, time, [&] { return !callers_.empty(); });
     return std::exchange(callers_, {});
   }
 

@@ -44,6 +44,16 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+// A good request that cannot be taken now: there are too many, or the engine is asleep.
+class Overloaded : public Error {
+ public:
+  using Error::Error;
+};
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
 [[noreturn]] void check_failed(const char* condition, const char* file, int line);
 
 }  // namespace octavo

@@ -54,6 +54,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   if (fstat(fileno(file.get()), &status) != 0) fail(path, errno);
   if (S_ISDIR(status.st_mode)) fail(path, EISDIR);
   size_ = static_cast<size_t>(status.st_size);
+  time_ = status.st_mtim.tv_sec * int64_t{1'000'000'000} + status.st_mtim.tv_nsec;
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   if (data_ == MAP_FAILED) fail(path, errno);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -30,10 +31,13 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
 
   std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
+  // When it was last written before it was mapped, in nanoseconds.
+  int64_t time() const { return time_; }
 
  private:
   void* data_ = nullptr;
   size_t size_ = 0;
+  int64_t time_ = 0;
 };
 
 }  // namespace octavo

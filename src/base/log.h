@@ -9,7 +9,7 @@
 
 namespace octavo {
 
-// Control characters are escaped, so text from a request cannot forge a line.
+// Control characters and what is not UTF-8 are escaped, so text from a request cannot forge a line.
 void log_line(std::string_view level, std::string_view message);
 
 template <typename... Args>

@@ -51,7 +51,7 @@ class Runner {
     if (!row.fault.empty()) return api_.refuse(400, row.fault);
     row.request.headers.emplace_back("authorization", format("Bearer {}", kKey));
     if (std::optional<server::HttpResponse> response = api_.answer_at_once(row.request)) return std::move(*response);
-    return api_.answer(row.request, [this, index = row.origin.index] { ready_.ring(index); });
+    return api_.answer(std::move(row.request), [this, index = row.origin.index] { ready_.ring(index); });
   }
 
   void adopt(const Origin& origin, server::Reply reply) {

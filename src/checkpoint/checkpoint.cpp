@@ -50,6 +50,12 @@ Checkpoint Checkpoint::of_file(const fs::path& path) {
   return checkpoint;
 }
 
+std::string Checkpoint::stamp() const {
+  std::string text;
+  for (const auto& file : files_) text += format("{} {} ", file->bytes().size(), file->time());
+  return text;
+}
+
 void Checkpoint::add_file(const fs::path& path) {
   files_.push_back(std::make_unique<MappedFile>(path));
   TensorMap shard = read_tensors(path, files_.back()->bytes());

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/file.h"
@@ -18,6 +19,8 @@ class Checkpoint {
   static Checkpoint of_file(const std::filesystem::path& path);
 
   const TensorMap& tensors() const { return tensors_; }
+  // It changes whenever one of the files is written.
+  std::string stamp() const;
 
  private:
   Checkpoint() = default;

@@ -92,8 +92,7 @@ class Children final : public Ranks {
       try {
         spawn_all(program, layout);
       } catch (const std::exception& error) {
-        alarm().ring({.message = error.what()});
-        hang_up();
+        Children::abandon({.message = error.what()});
       }
       spawned.set_value();
       guard();
@@ -125,6 +124,11 @@ class Children final : public Ranks {
       if (std::optional<std::string> message = children_[rank].channel.receive()) return std::move(*message);
       alarm().await_and_raise();
     }
+  }
+
+  void abandon(const Fault& fault) override {
+    alarm().ring(fault);
+    hang_up();
   }
 
  private:
@@ -166,8 +170,7 @@ class Children final : public Ranks {
         fault = {.message = format("rank {} (process {}) {}", rank, id, describe_end(reap(id)))};
         break;
       }
-      alarm().ring(fault.value_or(Fault{}));
-      hang_up();
+      Children::abandon(fault.value_or(Fault{}));
     }
     end_all(living);
   }

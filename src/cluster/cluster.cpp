@@ -11,8 +11,18 @@
 namespace octavo {
 namespace {
 
-// The first four get a reply. So does each step, from the answering rank, once that has retired it.
-enum class Order : uint8_t { kLoad, kCountFreeBytes, kAllocateCache, kDraft, kForward, kSample, kRetire };
+// The first six get a reply. So does each step, from the answering rank, once that has retired it.
+enum class Order : uint8_t {
+  kStage,
+  kUnload,
+  kLoad,
+  kCountFreeBytes,
+  kAllocateCache,
+  kDraft,
+  kForward,
+  kSample,
+  kRetire
+};
 
 // For each row, or for none; empty for a row without one.
 using Masks = std::vector<std::vector<uint32_t>>;
@@ -36,6 +46,8 @@ class Follower {
   void carry_out(std::string_view message) {
     wire::Reader reader(message);
     switch (reader.take<Order>()) {
+      case Order::kStage: return stage({reader.take<std::string>(), reader.take<bool>()});
+      case Order::kUnload: worker_.unload(); return link_.send({});
       case Order::kLoad: worker_.load(); return link_.send({});
       case Order::kCountFreeBytes: return link_.send(wire::encode(worker_.free_bytes().front()));
       case Order::kAllocateCache: worker_.allocate_cache(reader.take<CacheSpec>()); return link_.send({});
@@ -47,6 +59,15 @@ class Follower {
   }
 
  private:
+  // The reply is why it cannot, or else nothing and a survey.
+  void stage(const WeightsChoice& weights) {
+    try {
+      link_.send(wire::encode(std::string(), worker_.stage(weights).front()));
+    } catch (const LoadError& error) {
+      link_.send(wire::encode(std::string(error.what())));
+    }
+  }
+
   // A pipeline has more steps in flight than any one device may.
   void forward(Step step) {
     if (std::ssize(in_flight_) == worker_.max_steps_in_flight()) retire_until(retired_ + 1);
@@ -97,6 +118,19 @@ std::vector<uint64_t> Cluster::free_bytes() {
 }
 
 void Cluster::allocate_cache(const CacheSpec& cache) { ask_all(wire::encode(Order::kAllocateCache, cache)); }
+
+std::vector<Survey> Cluster::stage(const WeightsChoice& weights) {
+  std::vector<Survey> staged;
+  for (const std::string& reply : ask_all(wire::encode(Order::kStage, weights.folder, weights.must_be_unchanged))) {
+    wire::Reader reader(reply);
+    if (const auto cause = reader.take<std::string>(); !cause.empty())
+      throw LoadError("rank {}: {}", staged.size(), cause);
+    staged.push_back(reader.take<Survey>());
+  }
+  return staged;
+}
+
+void Cluster::unload() { ask_all(wire::encode(Order::kUnload)); }
 
 // One for each stage, and what one device can have queued.
 int Cluster::max_steps_in_flight() const { return layout_.stages - 1 + surveys_.front().device.max_steps_in_flight; }

@@ -22,8 +22,12 @@ class Cluster final : public Runner {
   std::vector<uint64_t> free_bytes() override;
   void allocate_cache(const CacheSpec& cache) override;
 
+  std::vector<Survey> stage(const WeightsChoice& weights) override;
+  void unload() override;
+
   int max_steps_in_flight() const override;
   void watch(const Alarm::Listener& alert) override { ranks_->alarm().listen(alert); }
+  void give_up(const std::string& cause) override { ranks_->abandon({.message = cause}); }
   void forward(const Step& step) override;
   void sample(const Step& step, std::span<const uint32_t* const> masks) override;
   StepResult wait(const Step& step) override;

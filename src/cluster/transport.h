@@ -23,6 +23,9 @@ class Ranks {
   // Throws the alarm's fault as soon as it has rung.
   virtual std::string receive(int rank) = 0;
 
+  // For any thread. It rings the alarm, and ends the ranks.
+  virtual void abandon(const Fault& fault) { alarm_.ring(fault); }
+
   // It rings when any rank is lost, even while nobody calls `receive`.
   Alarm& alarm() { return alarm_; }
 

@@ -79,5 +79,5 @@ int main(int argc, char** argv) try {
 } catch (const std::exception& error) {
   octavo::log_line("ERROR", error.what());
   if (dynamic_cast<const octavo::InvalidArgument*>(&error) != nullptr) return 2;
-  return dynamic_cast<const octavo::Unavailable*>(&error) != nullptr ? octavo::conformance::kUnavailableStatus : 1;
+  return dynamic_cast<const octavo::NoDevice*>(&error) != nullptr ? octavo::conformance::kUnavailableStatus : 1;
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "embed/settings.h"
+#include "engine/controls.h"
 #include "server/conversation.h"
 #include "server/model.h"
 #include "server/openai_request.h"
@@ -98,5 +99,21 @@ Running Model::start(Request request, media::Prompt prompt, const std::function<
 }
 
 void Model::reset_prefix_cache() const { loaded_->engine.reset_prefix_cache(); }
+
+void Model::pause(std::string_view mode) const { loaded_->engine.controls().pause(parse_pause_mode(mode)); }
+
+void Model::resume() const { loaded_->engine.controls().resume(); }
+
+bool Model::is_paused() const { return loaded_->engine.controls().is_paused(); }
+
+void Model::sleep(int level, std::string_view mode) const {
+  loaded_->engine.controls().sleep(level, parse_pause_mode(mode));
+}
+
+void Model::wake_up(const std::vector<std::string>& tags) const { loaded_->engine.controls().wake_up(tags); }
+
+bool Model::is_sleeping() const { return loaded_->engine.controls().is_sleeping(); }
+
+void Model::reload_weights(const std::string& folder) const { loaded_->engine.controls().reload_weights(folder); }
 
 }  // namespace octavo::embed

@@ -77,6 +77,15 @@ class OCTAVO_PRIVATE_EXPORT Model {
 
   void reset_prefix_cache() const;
 
+  // See Controls.
+  void pause(std::string_view mode) const;
+  void resume() const;
+  bool is_paused() const;
+  void sleep(int level, std::string_view mode) const;
+  void wake_up(const std::vector<std::string>& tags) const;
+  bool is_sleeping() const;
+  void reload_weights(const std::string& folder) const;
+
  private:
   std::shared_ptr<Loaded> loaded_;
 };

@@ -137,7 +137,7 @@ bool Reply::next() {
       choice.tokens.push_back(token.token);
       if (state_->running.request().params.logprobs) choice.logprobs.push_back(token.logprob);
     }
-    if (delta.finish) choice.finish_reason = delta.finish->reason == FinishReason::kStop ? "stop" : "length";
+    if (delta.finish) choice.finish_reason = name_of(delta.finish->reason);
   }
   return true;
 }

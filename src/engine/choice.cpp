@@ -14,9 +14,9 @@ Choice::Choice(const Request& request, const Tokenizer* tokenizer, const StopStr
 }
 
 void Choice::push(ScoredToken token, Ending ending, ChoiceDelta& delta) {
-  if (params_->max_tokens == 0) {
+  if (params_->max_tokens == 0 && ending != Ending::kAbort) {
     delta.finish = {FinishReason::kLength};
-  } else if (ending == Ending::kDeadEnd) {
+  } else if (ending == Ending::kDeadEnd || ending == Ending::kAbort) {
     delta.finish = append(std::nullopt, ending, delta.text);
   } else {
     delta.text_offsets.push_back(character_count_);
@@ -39,6 +39,7 @@ std::optional<Finish> Choice::append(std::optional<TokenId> token, Ending ending
   }
   if (ending == Ending::kNone) return std::nullopt;
   matcher_.finish(text);
+  if (ending == Ending::kAbort) return Finish{FinishReason::kAbort};
   if (!token || ending == Ending::kLength) return Finish{FinishReason::kLength};
   const bool is_requested = std::ranges::find(params_->stop_token_ids, *token) != params_->stop_token_ids.end();
   return is_requested ? Finish{FinishReason::kStop, *token} : Finish{FinishReason::kStop};

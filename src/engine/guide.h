@@ -19,6 +19,8 @@ class Guide {
   void prepare_masks(std::span<const TokenId> guesses) noexcept;
   const uint32_t* mask(size_t draw) const { return &masks_[draw * mask_words(vocab_size_)]; }
 
+  // Whether it has given up, on an error or because its masks would hold up the other sequences.
+  bool has_failed() const { return has_failed_; }
   // False if its mask forbade the token, as when that was empty: the choice can go no further.
   bool accept(TokenId token);
 
@@ -26,11 +28,13 @@ class Guide {
   bool allows(size_t draw, TokenId token) const { return (mask(draw)[token / 32] & mask_bit(token)) != 0; }
   void fill_mask(size_t draw);
   void advance(TokenId token);
+  void charge(size_t masks, double seconds);
 
   std::vector<FilterMaker> makers_;
   int vocab_size_;
   std::vector<std::unique_ptr<TokenFilter>> filters_;
   bool has_failed_ = false;
+  double debt_ = 0;  // Seconds beyond what its masks are allowed.
   std::vector<uint32_t> masks_;
   std::vector<TokenId> accepted_;  // The filters hear of them with the next masks.
 };

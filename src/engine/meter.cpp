@@ -18,6 +18,7 @@ Meter::Meter(Metrics& metrics, const Request& request, int max_model_len, bool p
       unfinished_(request.params.n) {}
 
 void Meter::count_token(int choice, const Progress& progress) {
+  if (progress.ending == Ending::kAbort) return;
   const bool is_dropped = max_tokens_ == 0 || progress.ending == Ending::kDeadEnd;
   Timeline& timeline = choices_[choice];
   if (timeline.tokens == 0) {
@@ -39,6 +40,11 @@ void Meter::count_token(int choice, const Progress& progress) {
 }
 
 void Meter::count_finish(int choice, FinishReason reason) {
+  if (reason == FinishReason::kAbort) {
+    ++metrics_->aborted;
+    --unfinished_;
+    return;
+  }
   const Timeline& timeline = choices_[choice];
   ++(reason == FinishReason::kStop ? metrics_->stopped : metrics_->reached_length);
 

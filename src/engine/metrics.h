@@ -43,6 +43,7 @@ struct Metrics {
   Counter reached_length = 0;
   Counter aborted = 0;
   Counter failed = 0;
+  Counter refused = 0;  // For a full queue. These count once, whatever their n.
 
   // In seconds.
   Histogram time_to_first_token;

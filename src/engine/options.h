@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,6 +45,7 @@ struct EngineOptions {
   std::optional<double> swap_space;
   bool disable_sliding_window = false;
   bool enable_prefix_caching = true;
+  int step_timeout = 25;
   int max_logprobs = 20;
   std::string sparse_prefill;
   std::string sparse_prefill_config;
@@ -60,6 +62,8 @@ struct EngineOptions {
   std::string spec_model;
   std::optional<int> spec_tokens;
 
+  // Only a server has this flag, among its own options.
+  int max_num_queued_reqs = std::numeric_limits<int>::max();
   // No flag: the ranks that a launcher has started, if the engine is not to start its own.
   std::shared_ptr<Ranks> launched_ranks;
 };

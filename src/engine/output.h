@@ -10,7 +10,11 @@
 
 namespace octavo {
 
-enum class FinishReason : uint8_t { kStop, kLength };
+enum class FinishReason : uint8_t { kStop, kLength, kAbort };
+
+constexpr const char* name_of(FinishReason reason) {
+  return reason == FinishReason::kStop ? "stop" : reason == FinishReason::kLength ? "length" : "abort";
+}
 
 struct Finish {
   FinishReason reason = FinishReason::kStop;
@@ -20,7 +24,7 @@ struct Finish {
 
 struct PromptResult {
   int cached_tokens = 0;
-  std::vector<ScoredToken> logprobs;  // If asked for: of every token but the first.
+  std::vector<ScoredToken> logprobs;  // If asked for: of every token but the first, or of none after an abort.
 };
 
 // What one of a request's n choices has added since the last poll.

@@ -9,7 +9,7 @@
 #include "engine/options.h"
 #include "program/builder.h"
 #include "step/place.h"
-#include "worker/worker.h"
+#include "worker/models.h"
 
 namespace octavo {
 

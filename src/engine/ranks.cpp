@@ -67,10 +67,15 @@ void check_layout(const EngineOptions& options, const Config& config) {
 std::unique_ptr<Worker> make_worker(EngineOptions options, const Config& config, const std::filesystem::path& folder,
                                     const Place& place, const OctavoPeers* peers, const ProgramEdit& edit = {}) {
   const auto make = [&] {
-    auto checkpoint = folder.empty() || options.load_format == "dummy" ? nullptr : std::make_unique<Checkpoint>(folder);
-    Device device = Device::open(options.device, place);
-    Programs programs = build_programs(options, config, std::move(checkpoint), place, device.describe(), edit);
-    return std::make_unique<Worker>(std::move(device), std::move(programs), peers);
+    const auto build = [options, config, place, edit](const std::filesystem::path& weights,
+                                                      const OctavoDeviceInfo& device) {
+      auto checkpoint = weights.empty() ? nullptr : std::make_unique<Checkpoint>(weights);
+      const bool has_config = checkpoint != nullptr && std::filesystem::exists(weights / "config.json");
+      return build_programs(options, has_config ? read_config(options, weights) : config, std::move(checkpoint), place,
+                            device, edit);
+    };
+    return std::make_unique<Worker>(Device::open(options.device, place), build,
+                                    options.load_format == "dummy" ? std::filesystem::path() : folder, peers);
   };
   try {
     return make();

@@ -38,7 +38,7 @@ std::vector<Wish> Speculator::list_wishes(const Scheduler& scheduler) const {
   return wishes;
 }
 
-Guesses Speculator::guess(const Scheduler& scheduler, Runner& runner) {
+Guesses Speculator::guess(const Scheduler& scheduler, const RunDraft& run_draft) {
   const std::vector<Wish> wishes = list_wishes(scheduler);
   outlay_ = 0;
   if (!planner_) {
@@ -52,7 +52,7 @@ Guesses Speculator::guess(const Scheduler& scheduler, Runner& runner) {
   const bool catches_up =
       std::ranges::any_of(wishes, [&](Wish wish) { return planner_->is_far_behind(*wish.sequence); });
   const std::vector<Step> steps = planner_->plan(wishes);
-  Guesses guesses = planner_->read(runner.run_draft(steps));
+  Guesses guesses = planner_->read(run_draft(steps));
   for (auto& [id, tokens] : guesses) {
     tokens.erase(std::ranges::find_if(tokens, [&](TokenId token) { return token >= vocab_size_; }), tokens.end());
   }

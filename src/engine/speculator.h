@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <unordered_map>
@@ -11,7 +12,6 @@
 #include "schedule/draft_planner.h"
 #include "schedule/ledger.h"
 #include "schedule/scheduler.h"
-#include "worker/runner.h"
 
 namespace octavo {
 
@@ -19,18 +19,23 @@ namespace octavo {
 // the clock, which no answer does. For the engine's thread only.
 class Speculator {
  public:
+  using RunDraft = std::function<std::vector<StepResult>(const std::vector<Step>&)>;
+
   Speculator(SpeculationOptions options, const DraftSpec& draft, const CacheSpec& main_cache, int vocab_size);
 
   // Whether a round is worth waiting for the steps in flight.
   bool wants_round(const Scheduler& scheduler) const { return !list_wishes(scheduler).empty(); }
   // Begins one, with no step in flight.
-  Guesses guess(const Scheduler& scheduler, Runner& runner);
+  Guesses guess(const Scheduler& scheduler, const RunDraft& run_draft);
 
   // For each step as it is retired, with the number of sequences that ran.
   void note(const Step& step, std::span<const Progress> reports, int running);
   // After the engine has been idle.
   void restart_clock() { last_retired_ = Instant::clock::now(); }
   void forget(SequenceId id) { streaks_.erase(id); }
+  void forget_device() {
+    if (planner_) planner_->forget_device();
+  }
 
   const SpeculationStats& stats() const { return stats_; }
 

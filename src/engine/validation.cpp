@@ -14,6 +14,7 @@ constexpr int kMaxChoices = 1 << 14;
 constexpr size_t kMaxCopiedEntries = 1 << 24;
 constexpr size_t kEntriesPerChoice = 256;  // What else it keeps, in the size of a token.
 constexpr size_t kMaxStopStrings = 256;
+constexpr size_t kMaxStopBytes = 1 << 14;
 constexpr size_t kMaxBadWords = 4096;
 constexpr size_t kMaxBadWordBytes = 256;
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
@@ -121,6 +122,7 @@ void check_params(const SamplingParams& params, const ModelInfo& model) {
           format("at most {} strings", kMaxStopStrings));
   for (const std::string& stop : params.stop) {
     if (stop.empty()) throw InvalidArgument("stop", "stop must not contain an empty string");
+    require(stop.size() <= kMaxStopBytes, "stop", stop.size(), format("at most {} bytes each", kMaxStopBytes));
   }
 }
 

@@ -44,6 +44,8 @@ std::vector<Option> options_of(EngineOptions& engine) {
       {"swap-space", &engine.swap_space, "Its older name"},
       {"disable-sliding-window", &engine.disable_sliding_window, "Keep every sequence within the model's window"},
       {"enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV cache of prompts that start alike"},
+      {"step-timeout", &engine.step_timeout,
+       "Seconds after which a step counts as stuck, unless it is very large; 0 for never", 0},
       {"max-logprobs", &engine.max_logprobs, "The most logprobs that a request may ask for at each token", 0},
       {"sparse-prefill", &engine.sparse_prefill, "minference or auto: read long prompts faster, and approximately"},
       {"sparse-prefill-config", &engine.sparse_prefill_config, "For minference, a file with each head's pattern"},
@@ -80,6 +82,12 @@ std::vector<Option> options_of(ServerOptions& server) {
       {"allowed-methods", &server.allowed_methods, "A JSON list of the methods that they may use"},
       {"allowed-headers", &server.allowed_headers, "A JSON list of the headers that they may send"},
       {"allow-credentials", &server.allow_credentials, "Let them send cookies"},
+      {"max-body-bytes", &server.max_body_bytes, "The largest body of a request"},
+      {"max-num-queued-reqs", &server.max_num_queued_reqs, "While so many sequences wait, new requests get a 429"},
+      {"client-timeout", &server.client_timeout,
+       "Seconds that a client may stall in sending a body or reading a reply"},
+      {"shutdown-timeout", &server.shutdown_timeout, "Seconds that requests have to finish after SIGTERM", 0},
+      {"disable-log-stats", &server.disable_log_stats, "Log no status line under load"},
   };
   for (Option& option : reply_options_of(server)) options.push_back(std::move(option));
   return options;

@@ -39,15 +39,15 @@ void add_ignored(Table& table) {
                 "max-parallel-loading-workers", "api-server-count", "prefix-caching-hash-algo", "mamba-cache-mode",
                 "kv-offloading-backend", "guided-decoding-backend", "stream-interval"});
   table.ignore(kMany, kTuning, {"cudagraph-capture-sizes"});
-  table.ignore(
-      kSwitch, "Octavo always does this",
-      {"enable-chunked-prefill", "async-scheduling", "enable-prompt-tokens-details", "enable-server-load-tracking"});
+  table.ignore(kSwitch, "Octavo always does this",
+               {"enable-chunked-prefill", "async-scheduling", "enable-prompt-tokens-details",
+                "enable-server-load-tracking", "enable-sleep-mode"});
   table.ignore(kSwitch, "Octavo never runs a checkpoint's code", {"trust-remote-code"});
   table.ignore(kOne, "a request's draws depend only on its own seed", {"seed"});
 
-  constexpr const char* kLogging = "Octavo logs neither requests nor statistics";
-  table.ignore(kSwitch, kLogging,
-               {"enable-log-requests", "disable-log-requests", "disable-log-stats", "disable-uvicorn-access-log"});
+  constexpr const char* kLogging = "Octavo logs no requests";
+  table.ignore(kSwitch, kLogging, {"enable-log-requests", "disable-log-requests", "disable-uvicorn-access-log"});
+  table.ignore(kSwitch, "only a server logs statistics", {"disable-log-stats"});
   table.ignore(kOne, kLogging, {"uvicorn-log-level", "max-log-len"});
 
   constexpr const char* kImages = "Octavo works out an image's tokens from the model's own files";
@@ -74,10 +74,9 @@ void add_unsupported(Table& table) {
       kOne, {},
       {"pooler-config", "kv-transfer-config", "kv-events-config", "otlp-traces-endpoint", "middleware", "ssl-ciphers"});
   table.refuse(kMany, {}, {"logits-processors"});
-  table.refuse(
-      kSwitch, {"false"},
-      {"enable-sleep-mode", "enable-prompt-embeds", "enable-force-include-usage", "enable-request-id-headers",
-       "enable-ssl-refresh", "return-tokens-as-token-ids", "grpc", "enable-mm-embeds", "interleave-mm-strings"});
+  table.refuse(kSwitch, {"false"},
+               {"enable-prompt-embeds", "enable-force-include-usage", "enable-request-id-headers", "enable-ssl-refresh",
+                "return-tokens-as-token-ids", "grpc", "enable-mm-embeds", "interleave-mm-strings"});
 }
 
 }  // namespace

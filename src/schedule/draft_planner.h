@@ -32,6 +32,11 @@ class DraftPlanner {
 
   // Gives back what is kept for all sequences but these.
   void keep_only(std::span<const Sequence* const> sequences);
+  // See Scheduler.
+  void forget_device() {
+    keep_only({});
+    cache_ = KvCache(cache_.spec());
+  }
 
  private:
   struct Entry {

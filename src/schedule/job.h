@@ -40,8 +40,8 @@ struct Job {
 // The tokens that some sequences are expected to draw next.
 using Guesses = std::unordered_map<SequenceId, std::vector<TokenId>>;
 
-// At a dead end no token was allowed, and the one that was drawn does not count.
-enum class Ending : uint8_t { kNone, kStopToken, kLength, kDeadEnd };
+// At a dead end no token was allowed, and the one that was drawn does not count. An abort comes with none.
+enum class Ending : uint8_t { kNone, kStopToken, kLength, kDeadEnd, kAbort };
 
 // The queries that draw a sequence's next tokens: one at `row`, and one after each guess.
 struct Draw {

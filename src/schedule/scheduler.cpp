@@ -44,6 +44,14 @@ void Scheduler::abort(SequenceId id) {
   if (found != entries_.end() && found->second.state != State::kEnded) stop(found->second, State::kEnded);
 }
 
+void Scheduler::forget_device() {
+  OCTAVO_CHECK(flights_.empty());
+  while (!running_.empty()) stop(*running_.begin()->second, State::kWaiting);
+  cache_ = KvCache(options_.cache);
+  tiles_ = TileCache(options_.tiles);
+  banks_ = AdapterBanks(options_.banks);
+}
+
 std::vector<const Sequence*> Scheduler::streams(int most_behind) const {
   std::vector<const Sequence*> found;
   for (const auto& [rank, entry] : running_) {

@@ -37,6 +37,9 @@ class Scheduler {
   // Nothing more is reported of the sequence. It may have ended already.
   void abort(SequenceId id);
 
+  // For a device that has lost all that it held, with no step in flight. Sequences will be computed again.
+  void forget_device();
+
   // The running sequences; or none, if any is yet to draw its first token or is more than so far behind.
   std::vector<const Sequence*> streams(int most_behind) const;
 

@@ -12,6 +12,7 @@ void write_error(JsonWriter& json, const ApiError& error) {
   std::string_view type = error.status >= 500 ? "api_error" : "invalid_request_error";
   if (error.status == 401) type = "authentication_error";
   if (error.status == 404) type = "not_found_error";
+  if (error.status == 429) type = "rate_limit_error";
   json.key("error").begin_object().field("type", type).field("message", error.message).end_object();
 }
 
@@ -148,7 +149,7 @@ std::unique_ptr<Format> anthropic_format(const ServedModel& model, const Field& 
 }
 
 HttpResponse anthropic_error(const ApiError& error) {
-  HttpResponse response{error.status};
+  HttpResponse response = error.response_with("");
   JsonWriter json(response.body);
   write_error(json.begin_object().field("type", "error"), error);
   json.end_object();

@@ -16,7 +16,7 @@ class Api : public HttpService {
 
   Headers headers_for(const HttpRequest& request) const override { return cors_.headers_for(request); }
   std::optional<HttpResponse> answer_at_once(const HttpRequest& request) const override;
-  Reply answer(const HttpRequest& request, const Wake& wake) const override;
+  Reply answer(HttpRequest request, const Wake& wake) const override;
   HttpResponse refuse(int status, std::string_view reason) const override;
 
  private:

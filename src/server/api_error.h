@@ -32,7 +32,9 @@ struct ApiError {
   static ApiError from(int status, std::string_view message);
 
   std::string json() const;
-  HttpResponse response() const { return {status, json()}; }
+  HttpResponse response() const { return response_with(json()); }
+  // For another protocol's spelling of it.
+  HttpResponse response_with(std::string body) const;
 };
 
 }  // namespace octavo::server

@@ -20,6 +20,8 @@ void BlockFormat::append_piece(std::string& events, const Choice& choice) {
   if (choice.first) append_start(events, {choice.usage.prompt_tokens, choice.usage.cached_tokens});
   for (const Segment& segment : parser_.push(output.text, output.finish.has_value())) add(events, segment);
   if (!output.finish) return;
+  // These protocols have no such reason to finish.
+  if (output.finish->reason == FinishReason::kAbort) throw Unavailable("the server aborted the request");
   finish_ = *output.finish;
   if (blocks_.empty()) return;
   Block& last = blocks_.back();

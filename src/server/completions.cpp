@@ -15,6 +15,7 @@ namespace {
 constexpr int kDefaultMaxTokens = 16;
 constexpr size_t kMaxChoices = 1 << 14;
 constexpr size_t kMaxCopiedEntries = 1 << 22;
+constexpr size_t kMaxEchoedBytes = 1 << 28;
 constexpr auto kUnsupported = std::to_array<UnsupportedField>({{"prompt_embeds"}, {"suffix", R"("")"}});
 
 int count_characters(std::string_view text) {
@@ -92,7 +93,9 @@ class CompletionFormat : public OpenAiFormat {
     std::vector<PlacedToken> placed;
     if (echo != nullptr && choice.first) {
       for (size_t i = 0; i < choice.prompt.size(); ++i) {
-        placed.push_back({choice.prompt[i], i == 0 ? nullptr : &choice.prompt_logprobs[i - 1], echo->text_offsets[i]});
+        placed.push_back({choice.prompt[i],
+                          i == 0 || choice.prompt_logprobs.empty() ? nullptr : &choice.prompt_logprobs[i - 1],
+                          echo->text_offsets[i]});
       }
     }
     const int start = echo == nullptr ? 0 : echo->characters;
@@ -123,6 +126,12 @@ void check_prompt_count(size_t prompts, const SamplingParams& params) {
         "{} prompts, each with {} biases, ids and bytes of stop strings and bad words, pass the limit of {} in all",
         prompts, entries, kMaxCopiedEntries);
   }
+}
+
+void check_echo_size(size_t bytes, int copies) {
+  if (bytes * std::max(copies, 1) <= kMaxEchoedBytes) return;
+  throw InvalidArgument("echo", "echo with n = {} would repeat more than the limit of {}", copies,
+                        format_bytes(kMaxEchoedBytes));
 }
 
 // Each is a text or a list of ids.
@@ -156,6 +165,7 @@ Job read_completion(const Call& call) {
 
   const Truncation truncation(body, max_tokens.value_or(kDefaultMaxTokens), info);
   std::vector<Echo> echoes;
+  size_t echoed_bytes = 0;
   for (const Field& prompt : split_prompts(body["prompt"], params)) {
     Request& request =
         job.requests.emplace_back(Request{.params = params, .priority = priority, .cache_salt = cache_salt});
@@ -168,6 +178,7 @@ Job read_completion(const Call& call) {
     if (!echo) continue;
     echoes.push_back(
         make_echo(model.engine().tokenizer(), prompt.is_string() && !is_cut ? &prompt : nullptr, request.prompt));
+    check_echo_size(echoed_bytes += echoes.back().text.size(), params.n);
     // One scoring of the prompt serves both fields.
     if (params.prompt_logprobs >= 0) request.params.prompt_logprobs = std::max(params.prompt_logprobs, params.logprobs);
   }

@@ -1,9 +1,12 @@
 #include "server/field.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 
 #include "base/json.h"
+#include "net/url.h"
 #include "server/api_error.h"
 
 namespace octavo::server {
@@ -17,7 +20,31 @@ std::optional<int> to_int(const Json& json) {
   return fits && number == std::trunc(number) ? std::optional(static_cast<int>(number)) : std::nullopt;
 }
 
+Json read_parameter(std::string text) {
+  std::ranges::replace(text, '+', ' ');
+  text = percent_decode(text);
+  if (text == "True" || text == "False") return text == "True";  // As Python's clients spell them.
+  try {
+    return parse_json(text);
+  } catch (const Error&) {
+    return text;
+  }
+}
+
 }  // namespace
+
+Field Field::parse_query(std::string_view query) {
+  std::map<std::string_view, Json> lists;
+  for (size_t start = 0; start < query.size();) {
+    const std::string_view pair = query.substr(start, query.find('&', start) - start);
+    const size_t sign = std::min(pair.find('='), pair.size());
+    lists[pair.substr(0, sign)].push_back(read_parameter(std::string(pair.substr(std::min(sign + 1, pair.size())))));
+    start += pair.size() + 1;
+  }
+  Json::object_t object;
+  for (const auto& [name, list] : lists) object.emplace_back(name, list.size() == 1 ? list.front() : list);
+  return of(std::make_shared<const Json>(std::move(object)));
+}
 
 Field Field::parse(std::string_view body) {
   std::shared_ptr<const Json> json;
@@ -121,6 +148,13 @@ std::vector<TokenId> Field::as() const {
     tokens.push_back(*token);
   }
   return tokens;
+}
+
+std::vector<std::string> Field::strings() const {
+  if (is_string()) return {as<std::string>()};
+  std::vector<std::string> all;
+  for (const Field& each : items()) all.push_back(each.as<std::string>());
+  return all;
 }
 
 void Field::refuse_type(std::string_view expected) const {

@@ -18,6 +18,8 @@ class Field {
  public:
   // The whole body, which must be an object.
   static Field parse(std::string_view body);
+  // An object of a URL's parameters. Each is JSON or else a string, and one that is repeated is a list.
+  static Field parse_query(std::string_view query);
   static Field of(std::shared_ptr<const Json> body) { return {std::move(body), ""}; }
 
   explicit operator bool() const { return json_ != nullptr; }
@@ -41,6 +43,9 @@ class Field {
   Field item(size_t index) const;
   std::vector<Field> items() const;
   std::vector<std::pair<std::string_view, Field>> members() const;
+
+  // Of a list, or a lone one.
+  std::vector<std::string> strings() const;
 
   // For bool, int, uint64_t (negative numbers wrap), double, std::string and std::vector<TokenId>.
   template <typename Value>

@@ -20,6 +20,8 @@ struct HttpRequest {
   std::string path;    // Without the query.
   std::string body;
   Headers headers;  // With their names in lower case.
+  std::string query;
+  std::shared_ptr<void> hold;  // While it lives, the body counts against what the server may hold.
 
   // The first of that name; empty if there is none.
   std::string_view header(std::string_view name) const {
@@ -77,7 +79,7 @@ class HttpService {
   // The response, if it takes no time. Runs on an I/O thread, however busy the workers are.
   virtual std::optional<HttpResponse> answer_at_once(const HttpRequest& request) const = 0;
   // For the other requests. Runs on a worker thread.
-  virtual Reply answer(const HttpRequest& request, const Wake& wake) const = 0;
+  virtual Reply answer(HttpRequest request, const Wake& wake) const = 0;
   // For what could not be read as a request.
   virtual HttpResponse refuse(int status, std::string_view reason) const = 0;
 };

@@ -15,7 +15,6 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <future>
 #include <thread>
 
 #include "base/format.h"
@@ -41,6 +40,7 @@ struct Host {
   const TlsContext* tls;
   const HttpService& service;
   HttpLimits limits;
+  std::shared_ptr<std::atomic<size_t>> held_bytes = std::make_shared<std::atomic<size_t>>();
   asio::io_context io{kIoThreads};
   asio::thread_pool workers{kWorkerThreads};
 };
@@ -52,7 +52,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(Host& host, Socket socket)
       : host_(host), strand_(socket.get_executor()), socket_(std::move(socket)), timer_(strand_) {}
 
-  // These two may be called from any thread.
+  // These three may be called from any thread.
   void start() {
     asio::post(strand_, [self = shared_from_this()] {
       if (self->host_.tls != nullptr) self->tls_ = self->host_.tls->accept();
@@ -62,6 +62,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
   void stop() {
     asio::post(strand_, [self = shared_from_this()] { self->close(); });
+  }
+  // It keeps the token until it closes.
+  void drain(std::shared_ptr<void> token) {
+    asio::post(strand_, [self = shared_from_this(), token = std::move(token)] {
+      self->drain_token_ = token;
+      if (self->phase_ != Phase::kReading && self->phase_ != Phase::kAnswering) self->close();
+    });
   }
 
  private:
@@ -90,8 +97,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void receive(std::string_view bytes) {
     if (phase_ != Phase::kLingering) take_in(bytes);
+    if (!hold(bytes.size())) {
+      if (phase_ != Phase::kReading) return close();
+      refuse(429, "too many large requests are arriving at once");
+    }
     if (phase_ == Phase::kIdle || phase_ == Phase::kReading) parse();
     input_.size() > host_.limits.body_bytes ? close() : read();
+  }
+
+  // Counts bytes against what all connections may hold. A small request always fits.
+  bool hold(size_t bytes) {
+    if (phase_ == Phase::kLingering || answered_) return true;
+    held_bytes_ += bytes;
+    const size_t total = *host_.held_bytes += bytes;
+    return held_bytes_ <= host_.limits.header_bytes || total <= host_.limits.bodies_at_once * host_.limits.body_bytes;
+  }
+
+  // They count until the result is destroyed.
+  std::shared_ptr<void> hand_over_bytes() {
+    return {nullptr, [total = host_.held_bytes, own = std::exchange(held_bytes_, 0)](void*) { *total -= own; }};
   }
 
   void take_in(std::string_view bytes) {
@@ -128,7 +152,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     input_.erase(0, used);
 
     if (error == http::error::body_limit) {
-      refuse(413, format("the body is larger than the limit of {}", format_bytes(host_.limits.body_bytes)));
+      refuse(413, format("the body is larger than the limit of {} (--max-body-bytes)",
+                         format_bytes(host_.limits.body_bytes)));
     } else if (error == http::error::header_limit) {
       refuse(431, format("the headers are larger than the limit of {}", format_bytes(host_.limits.header_bytes)));
     } else if (error && error != http::error::need_more) {
@@ -151,14 +176,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::string_view target = message.target();
     HttpRequest request{head_only ? "GET" : std::string(message.method_string()),
                         std::string(target.substr(0, target.find('?'))), std::move(message.body())};
+    if (const size_t mark = target.find('?'); mark != std::string_view::npos) request.query = target.substr(mark + 1);
+    request.hold = hand_over_bytes();
     for (const auto& field : message) request.headers.emplace_back(lowercase(field.name_string()), field.value());
-    begin_answer({message.keep_alive(), message.version() >= 11, head_only, host_.service.headers_for(request)});
+    begin_answer({message.keep_alive() && !drain_token_, message.version() >= 11, head_only,
+                  host_.service.headers_for(request)});
     if (const std::optional<HttpResponse> response = host_.service.answer_at_once(request)) return respond(*response);
-    work([this, request = std::move(request)] { return host_.service.answer(request, waker()); });
+    work([this, request = std::move(request)]() mutable { return host_.service.answer(std::move(request), waker()); });
   }
 
   void refuse(int status, std::string_view reason) {
     input_.clear();
+    hand_over_bytes();
     begin_answer({});
     respond(host_.service.refuse(status, reason));
   }
@@ -266,6 +295,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     deadline_.reset();
     if (!std::exchange(answered_, false)) return poll();
     for (std::string* buffer : {&events_, &queued_, &writing_}) std::string().swap(*buffer);
+    if (drain_token_) return close();
     framing_.keep_alive ? await_request() : linger();
   }
 
@@ -304,8 +334,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     stream_.reset();
     deadline_.reset();
     timer_.cancel();
+    hand_over_bytes();
     error_code ignored;
     std::ignore = socket_.close(ignored);
+    drain_token_.reset();
   }
 
   Host& host_;
@@ -314,12 +346,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<TlsSession> tls_;
   std::atomic<Phase> phase_ = Phase::kIdle;  // Workers read it.
 
+  std::shared_ptr<void> drain_token_;
+
   Timer timer_;
   bool timer_running_ = false;
   std::optional<Clock::time_point> deadline_;
 
   std::array<char, 8192> chunk_{};
   std::string input_;
+  size_t held_bytes_ = 0;
   std::optional<http::request_parser<http::string_body>> parser_;
 
   Framing framing_;
@@ -337,11 +372,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::State {
  public:
-  State(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits)
-      : host_{tls, service, limits} {
+  State(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits,
+        std::function<void(int)> on_signal)
+      : host_{tls, service, limits}, on_signal_(std::move(on_signal)) {
     acceptor_.assign(Protocol(listener.address_family(), 0), listener.release());
     for (const int signal : {SIGINT, SIGTERM}) signals_.add(signal, asio::signal_set::flags::restart);
-    signals_.async_wait([this](error_code, int) { signalled_.set_value(); });
+    await_signal();
     accept();
     for (std::jthread& thread : threads_) thread = std::jthread([this] { host_.io.run(); });
   }
@@ -349,6 +385,7 @@ class HttpServer::State {
   // The threads end when nothing is left for them, so no reply outlives the I/O that it wakes.
   void stop() {
     asio::post(strand_, [this] {
+      is_stopping_ = true;
       acceptor_.close();
       signals_.cancel();
       for (const auto& weak : connections_) {
@@ -359,11 +396,25 @@ class HttpServer::State {
     host_.workers.join();
   }
 
-  bool wait_for_signal(std::chrono::milliseconds timeout) {
-    return signal_.wait_for(timeout) == std::future_status::ready;
+  void drain(std::function<void()> on_last_closed) {
+    asio::post(strand_, [this, tell = std::move(on_last_closed)] {
+      acceptor_.close();
+      const std::shared_ptr<void> token(this, [tell](void*) { tell(); });
+      for (const auto& weak : connections_) {
+        if (const auto connection = weak.lock()) connection->drain(token);
+      }
+    });
   }
 
  private:
+  void await_signal() {
+    signals_.async_wait([this](error_code cancelled, int signal) {
+      if (cancelled || is_stopping_) return;
+      on_signal_(signal);
+      await_signal();
+    });
+  }
+
   void accept() {
     acceptor_.async_accept(asio::make_strand(host_.io), [this](error_code error, Socket socket) {
       if (!acceptor_.is_open()) return;
@@ -386,22 +437,23 @@ class HttpServer::State {
   }
 
   Host host_;
+  std::function<void(int)> on_signal_;
+  bool is_stopping_ = false;
   Strand strand_ = asio::make_strand(host_.io);
   asio::basic_socket_acceptor<Protocol, Strand> acceptor_{strand_};
   Timer retry_{strand_};
   asio::basic_signal_set<Strand> signals_{strand_};
-  std::promise<void> signalled_;
-  std::future<void> signal_ = signalled_.get_future();
   std::vector<std::weak_ptr<Connection>> connections_;
   std::array<std::jthread, kIoThreads> threads_;
 };
 
-HttpServer::HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits)
-    : state_(std::make_unique<State>(listener, tls, service, limits)) {}
+HttpServer::HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits,
+                       std::function<void(int)> on_signal)
+    : state_(std::make_unique<State>(listener, tls, service, limits, std::move(on_signal))) {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): if the threads cannot be stopped, nothing may go on.
 HttpServer::~HttpServer() { state_->stop(); }
 
-bool HttpServer::wait_for_signal(std::chrono::milliseconds timeout) { return state_->wait_for_signal(timeout); }
+void HttpServer::drain(std::function<void()> on_last_closed) { state_->drain(std::move(on_last_closed)); }
 
 }  // namespace octavo::server

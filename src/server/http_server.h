@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 
 #include "server/http.h"
@@ -12,6 +13,7 @@ namespace octavo::server {
 struct HttpLimits {
   size_t header_bytes = 64 << 10;
   size_t body_bytes = 32 << 20;
+  int bodies_at_once = 16;               // Of that size, or more of smaller ones, until a worker has read them.
   std::chrono::seconds idle_time{120};   // Between requests. Longer than clients keep a connection.
   std::chrono::seconds header_time{10};  // From a request's first byte to the end of its headers.
   std::chrono::seconds stall_time{300};  // Without progress in reading a body or writing a reply.
@@ -19,18 +21,19 @@ struct HttpLimits {
 };
 
 // Serves HTTP/1.1 on threads of its own, until it is destroyed. Meanwhile it catches SIGINT and
-// SIGTERM.
+// SIGTERM. Callbacks run on those threads.
 class HttpServer {
  public:
   // `tls` is null for plain HTTP.
-  HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits);
+  HttpServer(Listener& listener, const TlsContext* tls, const HttpService& service, const HttpLimits& limits,
+             std::function<void(int signal)> on_signal);
   // Closes every connection, and so destroys every reply.
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
-  // Whether one of those signals arrived before the time was up.
-  bool wait_for_signal(std::chrono::milliseconds timeout);
+  // Takes no more connections, and closes each as soon as it is between requests.
+  void drain(std::function<void()> on_last_closed);
 
  private:
   class State;

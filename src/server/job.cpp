@@ -135,6 +135,20 @@ class WholeJob : public PendingResponse {
   std::optional<ApiError> error_;
 };
 
+// Unlike those of outputs, these cost the device next to nothing, and each choice may repeat them.
+void check_prompt_logprobs(std::span<const Request> requests) {
+  constexpr double kMost = 1 << 23;
+  double count = 0;
+  for (const Request& request : requests) {
+    const SamplingParams& params = request.params;
+    if (params.prompt_logprobs)
+      count += (*params.prompt_logprobs + 1.0) * params.n * static_cast<double>(request.prompt.size());
+  }
+  if (count <= kMost) return;
+  throw InvalidArgument("prompt_logprobs", "prompt_logprobs would put {} logprobs in the reply, but the limit is {}",
+                        count, kMost);
+}
+
 }  // namespace
 
 void throw_renamed(const InvalidArgument& error, const FieldNames& names) {
@@ -146,8 +160,18 @@ void throw_renamed(const InvalidArgument& error, const FieldNames& names) {
   }
 }
 
+void prepare_job(const Engine& engine, const Job& job) {
+  try {
+    engine.prepare(job.requests.front());
+  } catch (const InvalidArgument& error) {
+    throw_renamed(error, job.field_names);
+    throw;
+  }
+}
+
 Reply start_job(Engine& engine, Job job, const Wake& wake) {
   try {
+    check_prompt_logprobs(job.requests);
     if (job.stream) return std::make_unique<StreamedJob>(engine, job, wake);
     return std::make_unique<WholeJob>(engine, job, wake);
   } catch (const InvalidArgument& error) {

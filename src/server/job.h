@@ -58,7 +58,8 @@ struct Job {
   bool stream = false;
 };
 
-// Throws InvalidArgument, naming the client's field, or DeviceError.
+// These throw as Engine::submit does, but name the client's field. The first is optional: see Engine::prepare.
+void prepare_job(const Engine& engine, const Job& job);
 Reply start_job(Engine& engine, Job job, const Wake& wake);
 
 }  // namespace octavo::server

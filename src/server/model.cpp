@@ -21,9 +21,8 @@ std::optional<std::string> read_template_source(const std::string& flag) {
   return is_source ? flag : read_text_file(flag);
 }
 
-bool read_lora_updating() {
-  const std::string value =
-      lowercase(environment_variable({"OCTAVO_ALLOW_RUNTIME_LORA_UPDATING", "VLLM_ALLOW_RUNTIME_LORA_UPDATING"}));
+bool is_switched_on(const std::string& name) {
+  const std::string value = lowercase(environment_variable({("OCTAVO_" + name).c_str(), ("VLLM_" + name).c_str()}));
   return value == "1" || value == "true";
 }
 
@@ -36,7 +35,8 @@ ModelSettings::ModelSettings(const EngineOptions& engine, const ServerOptions& s
       chat(server),
       media(server.media),
       lora_modules(read_lora_modules(server.lora_modules)),
-      allows_lora_updates(read_lora_updating()) {
+      allows_lora_updates(is_switched_on("ALLOW_RUNTIME_LORA_UPDATING")),
+      allows_controls(is_switched_on("SERVER_DEV_MODE")) {
   if (!lora_modules.empty() && !engine.enable_lora) {
     throw InvalidArgument("lora-modules", "--lora-modules needs --enable-lora");
   }

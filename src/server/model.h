@@ -27,6 +27,7 @@ struct ModelSettings {
   media::Settings media;
   std::vector<LoraModule> lora_modules;
   bool allows_lora_updates;
+  bool allows_controls;
 };
 
 // The engine, with what the protocols need beside it.
@@ -43,6 +44,7 @@ class ServedModel {
   const std::optional<ChatTemplate>& chat_template() const { return chat_template_; }
   bool takes_images() const { return processor_.has_value(); }
   bool allows_lora_updates() const { return settings_.allows_lora_updates; }
+  bool allows_controls() const { return settings_.allows_controls; }
   Adapters& adapters() const { return adapters_; }
 
   // The one that a request's `model` names, or null for the model itself. Throws UnknownModel.

@@ -82,7 +82,8 @@ void OpenAiFormat::append_error(std::string& events, const ApiError& error) {
 void OpenAiFormat::write_finish(JsonWriter& json, const std::optional<Finish>& finish, bool made_calls) {
   if (!finish) return void(json.null_fields({"finish_reason", "stop_reason"}));
   const char* stop = made_calls ? "tool_calls" : "stop";
-  json.field("finish_reason", finish->reason == FinishReason::kStop ? stop : "length").key("stop_reason");
+  json.field("finish_reason", finish->reason == FinishReason::kStop ? stop : name_of(finish->reason))
+      .key("stop_reason");
   if (const auto* token = std::get_if<TokenId>(&finish->stop_reason)) {
     json.value(*token);
   } else if (const auto* text = std::get_if<std::string>(&finish->stop_reason)) {

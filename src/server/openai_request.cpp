@@ -38,13 +38,6 @@ void read_logit_bias(const Field& field, std::map<TokenId, double>& biases) {
   }
 }
 
-std::vector<std::string> read_strings(const Field& field) {
-  if (field.is_string()) return {field.as<std::string>()};
-  std::vector<std::string> strings;
-  for (const Field& item : field.items()) strings.push_back(item.as<std::string>());
-  return strings;
-}
-
 }  // namespace
 
 void refuse_unsupported(const Field& body, std::span<const UnsupportedField> of_route) {
@@ -75,7 +68,7 @@ SamplingParams read_sampling(const Field& body, const ModelInfo& model) {
   body["min_tokens"].read(params.min_tokens);
   body["ignore_eos"].read(params.ignore_eos);
   body["stop_token_ids"].read(params.stop_token_ids);
-  if (const Field stop = body["stop"]) params.stop = read_strings(stop);
+  if (const Field stop = body["stop"]) params.stop = stop.strings();
   body["include_stop_str_in_output"].read(params.include_stop_str_in_output);
   body["skip_special_tokens"].read(params.skip_special_tokens);
   body["prompt_logprobs"].read(params.prompt_logprobs);

@@ -120,6 +120,7 @@ void write_counters(Page& page, const Metrics& metrics) {
   page.counter("generation_tokens_total", "Tokens generated.", metrics.generation_tokens);
   page.counter("prefix_cache_queries_total", "Tokens sought in the prefix cache.", metrics.prefix_cache_queries);
   page.counter("prefix_cache_hits_total", "Tokens found in the prefix cache.", metrics.prefix_cache_hits);
+  page.counter("request_refused_total", "Requests that found the queue full.", metrics.refused);
   page.family("request_success_total", "counter", "Sequences that have ended.")
       .sample(metrics.stopped.load(), R"(,finished_reason="stop")")
       .sample(metrics.reached_length.load(), R"(,finished_reason="length")")

@@ -9,13 +9,6 @@
 namespace octavo::server {
 namespace {
 
-template <typename Value>
-HttpResponse object_with(std::string_view name, const Value& value) {
-  HttpResponse response;
-  JsonWriter(response.body).begin_object().field(name, value).end_object();
-  return response;
-}
-
 void write_permission(JsonWriter& json, std::string_view name, int64_t created) {
   json.begin_object().field("id", format("modelperm-{}", name)).field("object", "model_permission");
   json.field("created", created).field("organization", "*").field("group", nullptr);

@@ -23,6 +23,11 @@ struct ServerOptions {
   std::string allowed_methods = R"(["*"])";
   std::string allowed_headers = R"(["*"])";
   bool allow_credentials = false;
+  int max_body_bytes = 32 << 20;
+  int max_num_queued_reqs = 4096;
+  int client_timeout = 300;
+  int shutdown_timeout = 25;
+  bool disable_log_stats = false;
   std::vector<std::string> served_model_name;
   std::string chat_template;
   std::string default_chat_template_kwargs = "{}";
@@ -36,6 +41,6 @@ struct ServerOptions {
 
 // Loads the model and serves it until SIGINT or SIGTERM. Throws Error if it cannot start, or if the
 // engine fails.
-void serve(const EngineOptions& engine_options, const ServerOptions& options);
+void serve(EngineOptions engine_options, const ServerOptions& options);
 
 }  // namespace octavo

@@ -95,13 +95,13 @@ const OctavoBackend& load_backend(const std::string& name) {
   const auto backends = find_backends();
   const auto found = backends.find(name);
   if (found == backends.end()) {
-    throw Unavailable("there is no {} back end: {}{}.so is not in {} or on OCTAVO_BACKEND_PATH, where there are {}",
+    throw NoDevice("there is no {} back end: {}{}.so is not in {} or on OCTAVO_BACKEND_PATH, where there are {}",
                       name, kPrefix, name, library_folder().lexically_normal().string(),
                       backends.empty() ? "none" : join(backends | std::views::keys, ", "));
   }
   const std::string path = found->second;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw Unavailable("the {} back end does not load: {}", name, dlerror());
+  if (library == nullptr) throw NoDevice("the {} back end does not load: {}", name, dlerror());
   auto* entry = reinterpret_cast<decltype(&octavo_backend)>(dlsym(library, "octavo_backend"));
   if (entry == nullptr) throw DeviceError("{} is not a back end: it does not export octavo_backend", path);
   const OctavoBackend* table = entry();

@@ -14,7 +14,7 @@
 namespace octavo {
 
 // The machine lacks the back end or its device, as opposed to having one that fails.
-class Unavailable : public DeviceError {
+class NoDevice : public DeviceError {
  public:
   using DeviceError::DeviceError;
 };
@@ -30,7 +30,7 @@ std::string backend_called(const std::string& name);
 // By name.
 std::map<std::string, std::filesystem::path> find_backends();
 
-// Throws Unavailable if there is no such library or it does not load, and DeviceError if it is not a back end for this
+// Throws NoDevice if there is no such library or it does not load, and DeviceError if it is not a back end for this
 // version of the interface.
 const OctavoBackend& load_backend(const std::string& name);
 

@@ -28,7 +28,7 @@ Device Device::open(const std::string& backend, const Place& place) {
   if (backend != "auto") return {backend_called(backend), place};
   try {
     return {"cuda", place};
-  } catch (const Unavailable& reason) {
+  } catch (const NoDevice& reason) {
     Device cpu("cpu", place);
     cpu.passed_over_ = reason.what();
     return cpu;
@@ -60,7 +60,7 @@ OctavoDeviceInfo Device::describe() const {
 
 void Device::fail(OctavoStatus status, const OctavoError& error) const {
   const std::string_view message(error.message, strnlen(error.message, sizeof error.message));
-  if (status == OCTAVO_UNAVAILABLE) throw Unavailable("{}: {}", backend_, message);
+  if (status == OCTAVO_UNAVAILABLE) throw NoDevice("{}: {}", backend_, message);
   if (status == OCTAVO_NEEDS_BF16) throw NeedsBf16("{}: {}", backend_, message);
   throw DeviceError("{}: {}", backend_, message);
 }

@@ -32,6 +32,12 @@ struct Survey {
   DraftSpec draft;  // Only the answering rank has a draft model.
 };
 
+// Where a later load takes its weights from.
+struct WeightsChoice {
+  std::string folder;              // Empty for that of the last load, on each rank's host.
+  bool must_be_unchanged = false;  // Since that load.
+};
+
 // What runs steps: a worker in this process, or a cluster of them. It decides nothing. Failures
 // throw DeviceError. The calls come in this order, from one thread at a time.
 class Runner {
@@ -45,9 +51,16 @@ class Runner {
   virtual std::vector<uint64_t> free_bytes() = 0;
   virtual void allocate_cache(const CacheSpec& cache) = 0;
 
+  // With no step in flight. `stage` readies other weights for `load`, which puts them in place of all that is loaded.
+  // It changes nothing else, and may throw LoadError. After `unload`, `stage` comes next.
+  virtual std::vector<Survey> stage(const WeightsChoice& weights) = 0;
+  virtual void unload() = 0;
+
   virtual int max_steps_in_flight() const = 0;
   // A failure may come while no call is there to throw it. Then `alert` gets its cause, on any thread.
   virtual void watch(const std::function<void(const std::string&)>& /*alert*/) {}
+  // For any thread: makes a call that is stuck throw, if that can be done.
+  virtual void give_up(const std::string& /*cause*/) {}
 
   // These two start a step, without waiting for the device. `masks` is empty, or as OctavoQueries'.
   virtual void forward(const Step& step) = 0;

@@ -2,113 +2,46 @@
 
 #include <utility>
 
-#include "base/arithmetic.h"
-
 namespace octavo {
-namespace {
 
-double attention_parity(const Program& program) {
-  // Attention kernels reach about this share of the arithmetic rate of matrix products.
-  constexpr double kAttentionEfficiency = 0.75;
-  double per_token = 0;
-  double per_key = 0;
-  for (const OctavoOp& op : program.ops) {
-    if (op.kind == OCTAVO_OP_ATTENTION) {
-      const double work = 2.0 * program.values[op.attention.in].width;
-      const int window = program.cache_groups[op.attention.cache.group].window;
-      per_key += window == 0 ? work : 0;
-      per_token += work * window;
-    } else if (op.kind == OCTAVO_OP_LINEAR && program.values[op.linear.in].rows == OCTAVO_ROWS_TOKENS) {
-      per_token += static_cast<double>(program.values[op.linear.in].width) * program.values[op.linear.out].width;
-    } else if (op.kind == OCTAVO_OP_EXPERTS) {
-      per_token += 3.0 * (op.experts.chosen + op.experts.shared) * program.values[op.experts.in].width *
-                   program.weights[op.experts.down].columns;
-    }
+Worker::Worker(Device device, Build build, const std::filesystem::path& folder, const OctavoPeers* peers)
+    : device_(std::move(device)), build_(std::move(build)), peers_(peers) {
+  stage_folder(folder);
+  survey_ = staged_->survey();
+}
+
+void Worker::stage_folder(const std::filesystem::path& folder) {
+  Programs programs = build_(folder, device_.describe());
+  staged_origin_ = {folder, programs.checkpoints.empty() ? "" : programs.checkpoints.front()->stamp()};
+  staged_ = std::make_unique<Models>(device_, std::move(programs), peers_);
+}
+
+std::vector<Survey> Worker::stage(const WeightsChoice& weights) {
+  try {
+    stage_folder(weights.folder.empty() ? last_origin_.folder : std::filesystem::path(weights.folder));
+  } catch (const std::exception& error) {
+    throw LoadError("{}", error.what());
   }
-  constexpr double kNever = 1e9;
-  return per_key == 0 ? kNever : kAttentionEfficiency * per_token / per_key;
-}
-
-// As far as it can be told without measuring.
-Survey survey_of(const Device& device, const Programs& programs) {
-  const Program& program = programs.main;
-  Survey survey = {.device = device.describe(),
-                   .limits = programs.limits,
-                   .dtype = program.dtype,
-                   .vocab_size = program.vocab_size,
-                   .attention_parity = attention_parity(program),
-                   .backend = device.backend(),
-                   .passed_over = device.passed_over(),
-                   .why_no_encoder = programs.why_no_encoder};
-  for (const AdapterSite& site : program.sites) survey.adaptable.push_back(site.linear);
-  return survey;
-}
-
-}  // namespace
-
-Worker::Worker(Device device, Programs programs, const OctavoPeers* peers)
-    : device_(std::move(device)),
-      checkpoints_(std::move(programs.checkpoints)),
-      survey_(survey_of(device_, programs)),
-      main_(device_, std::move(programs.main), programs.limits, peers) {
-  survey_.footprint = main_.footprint();
-  survey_.cache_groups = main_.cache_groups();
-  if (programs.encoder) add_encoder(std::move(*programs.encoder));
-  if (programs.draft) add_draft(std::move(*programs.draft), programs.draft_limits);
-}
-
-void Worker::add_encoder(Program program) {
-  survey_.tiles = choose_tile_cache(program.encoder, survey_.limits.tokens);
-  const OctavoFootprint more =
-      encoder_.emplace(device_, std::move(program), survey_.tiles, survey_.limits.tokens).footprint();
-  survey_.footprint.weight_bytes += more.weight_bytes;
-  survey_.footprint.workspace_bytes += more.workspace_bytes;
-}
-
-void Worker::add_draft(Program program, const OctavoLimits& limits) {
-  const int vocab_size = program.vocab_size;
-  const Model& draft = draft_.emplace(device_, std::move(program), limits);
-  survey_.draft = {limits, draft.cache_groups(), vocab_size};
-  survey_.footprint.weight_bytes += draft.footprint().weight_bytes;
-  survey_.footprint.workspace_bytes += draft.footprint().workspace_bytes;
-  survey_.footprint.page_bytes +=
-      ceil_div<uint64_t>(draft.footprint().page_bytes * draft.cache_groups().size(), survey_.cache_groups.size());
+  if (weights.must_be_unchanged && staged_origin_.stamp != last_origin_.stamp) {
+    throw LoadError("the weights in {} have changed since they were loaded: reload_weights takes them as they are",
+                    last_origin_.folder.string());
+  }
+  return {staged_->survey()};
 }
 
 void Worker::load() {
-  main_.load();
-  if (encoder_) encoder_->load();
-  if (draft_) draft_->load();
-  checkpoints_.clear();
+  loaded_ = std::move(staged_);
+  loaded_->load();
 }
 
 void Worker::allocate_cache(const CacheSpec& cache) {
-  main_.allocate_cache(cache);
-  if (draft_) draft_->allocate_cache(survey_.draft.cache_beside(cache));
+  loaded_->allocate_cache(cache);
+  last_origin_ = staged_origin_;
 }
 
-void Worker::forward(const Step& step) {
-  if (encoder_) encoder_->encode(step.encodings);
-  std::vector<OctavoInset> insets;
-  insets.reserve(step.insets.size());
-  for (const Inset& inset : step.insets) {
-    insets.push_back({inset.first_row, static_cast<int32_t>(inset.features.size()), inset.is_mutual,
-                      encoder_ ? encoder_->gather(inset) : nullptr});
-  }
-  main_.forward(step, insets);
-}
-
-std::vector<StepResult> Worker::run_draft(const std::vector<Step>& steps) {
-  Model& draft = draft_.value();
-  std::vector<StepResult> results;
-  for (size_t started = 0; results.size() < steps.size();) {
-    for (; started < steps.size() && std::cmp_less(started - results.size(), max_steps_in_flight()); ++started) {
-      draft.forward(steps[started]);
-      draft.sample(steps[started]);
-    }
-    results.push_back(draft.wait(steps[results.size()]));
-  }
-  return results;
+void Worker::unload() {
+  staged_.reset();
+  loaded_.reset();
 }
 
 }  // namespace octavo

@@ -1,15 +1,18 @@
 // `--device stub`: a back end that computes nothing, for testing what lies above one. It always
-// draws the same token, finds every token impossible, and fails on reading the fatal one. But if a
+// draws the same token, finds every token impossible, fails on reading the fatal one and hangs on the next. But if a
 // prompt has tokens between two script marks, it draws those and then ends; for that the request
 // needs a penalty, since only then is a back end shown all of a prompt. In place of a token that a
-// mask forbids, it draws the lowest that is allowed.
+// mask forbids, it draws the lowest that is allowed. It refuses to load weights that begin with a NaN. A step takes
+// OCTAVO_STUB_STEP_MS, or 2 ms.
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <deque>
 #include <limits>
 #include <map>
 #include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -20,10 +23,15 @@ namespace {
 
 constexpr int32_t kDrawnToken = 300;
 constexpr int32_t kFatalToken = 666;
+constexpr int32_t kHangingToken = 667;
 constexpr int32_t kScriptMark = 3;
 constexpr int32_t kEndToken = 2;
-constexpr std::chrono::milliseconds kStepTime{2};
 constexpr float kImpossible = -std::numeric_limits<float>::infinity();
+
+std::chrono::milliseconds read_step_time() {
+  const char* setting = std::getenv("OCTAVO_STUB_STEP_MS");
+  return std::chrono::milliseconds(setting == nullptr ? 2 : std::stoi(setting));
+}
 
 struct StubDevice {
   explicit StubDevice(const OctavoDeviceOptions& /*options*/) {}
@@ -43,6 +51,9 @@ struct StubDevice {
 class StubModel {
  public:
   StubModel(StubDevice& /*device*/, const OctavoProgram& program) : vocab_size_(program.values[program.logits].width) {
+    std::vector<uint16_t> first_row(size_t{2} * program.weights[0].columns);
+    program.read_weight(program.reader, 0, 0, 1, first_row.data());
+    if ((first_row[0] & 0x7FC0) == 0x7FC0) throw Failure(OCTAVO_OUT_OF_MEMORY, "it has no room for a NaN");
     for (int32_t row = 0; row < program.limits.outputs; ++row) {
       for (int32_t place = 0; place < program.limits.top_logprobs; ++place) top_.push_back({place, kImpossible});
     }
@@ -61,6 +72,7 @@ class StubModel {
     if (std::ranges::count(std::span(step.tokens, step.token_count), kFatalToken) > 0) {
       throw Failure(OCTAVO_FAILED, "it read the fatal token");
     }
+    hangs_ |= std::ranges::count(std::span(step.tokens, step.token_count), kHangingToken) > 0;
     for (const OctavoAdmission& admission : std::span(step.admissions, step.admission_count)) admit(admission);
     row_slots_.clear();
     for (const OctavoSpan& span : std::span(step.spans, step.span_count)) {
@@ -78,7 +90,7 @@ class StubModel {
   }
 
   OctavoAnswers wait() {
-    std::this_thread::sleep_for(kStepTime);
+    std::this_thread::sleep_for(hangs_ ? std::chrono::hours(1) : step_time_);
     retired_ = std::move(in_flight_.front());
     in_flight_.pop_front();
     return {sizeof(OctavoAnswers), static_cast<int32_t>(retired_.size()), retired_.data(), top_.data()};
@@ -119,6 +131,8 @@ class StubModel {
   }
 
   int32_t vocab_size_;
+  std::chrono::milliseconds step_time_ = read_step_time();
+  bool hangs_ = false;
   std::map<int32_t, Script> scripts_;  // By slot.
   std::vector<int32_t> row_slots_;
   std::deque<std::vector<OctavoAnswer>> in_flight_;

@@ -32,3 +32,9 @@ def named_shared_memory(pids):
     """The files in /dev/shm that they have mapped."""
     lines = [line for pid in pids for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
     return {Path(line.split()[5]) for line in lines if " /dev/shm/" in line}
+
+
+def memory_of(pid, field):
+    """In bytes: VmRSS is what it has now, and VmHWM the most that it has had."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))

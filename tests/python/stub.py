@@ -7,6 +7,7 @@ from server import serve
 
 DRAWN_TOKEN = 300
 FATAL_TOKEN = 666
+HANGING_TOKEN = 667
 SCRIPT_MARK = "<repo_name>"
 # Filling it would take half an hour, so a request that ends was aborted.
 CONTEXT = 1_000_000

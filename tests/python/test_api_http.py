@@ -231,7 +231,7 @@ def test_slow_reader_gets_tokens_in_bulk(server):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signals_end_it_cleanly_under_load(chat_model, tmp_path, number):
-    with serve_stub(chat_model, tmp_path, "--skip-tokenizer-init") as server, contextlib.ExitStack() as stack:
+    with serve_stub(chat_model, tmp_path, "--shutdown-timeout", 0) as server, contextlib.ExitStack() as stack:
         for request in (b"", b"GET /hea", post(ENDLESS), post({**ENDLESS, "stream": True})):
             stack.enter_context(Client(server, request))
         server.wait_for(num_requests_running=2)

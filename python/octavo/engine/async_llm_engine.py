@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import os
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import Any
 
 from octavo import _native
@@ -148,6 +148,31 @@ class AsyncLLM:
     async def reset_prefix_cache(self) -> bool:
         self._model.native.reset_prefix_cache()
         return True
+
+    # These are as in LLM.
+
+    async def pause_generation(
+        self, *, mode: str = "abort", wait_for_inflight_requests: bool = False, clear_cache: bool = True
+    ) -> None:
+        await asyncio.to_thread(self._model.pause, mode, wait_for_inflight_requests, clear_cache)
+
+    async def resume_generation(self) -> None:
+        await asyncio.to_thread(self._model.native.resume)
+
+    async def is_paused(self) -> bool:
+        return self._model.native.is_paused()
+
+    async def sleep(self, level: int = 1, mode: str = "abort") -> None:
+        await asyncio.to_thread(self._model.native.sleep, level, mode)
+
+    async def wake_up(self, tags: Sequence[str] | None = None) -> None:
+        await asyncio.to_thread(self._model.native.wake_up, tags or [])
+
+    async def is_sleeping(self) -> bool:
+        return self._model.native.is_sleeping()
+
+    async def reload_weights(self, path: str | os.PathLike[str] | None = None) -> None:
+        await asyncio.to_thread(self._model.native.reload_weights, os.fspath(path or ""))
 
     def shutdown(self) -> None:
         """Aborts every request, and frees the device."""

@@ -52,6 +52,32 @@ class LLM:
         self._model.native.reset_prefix_cache()
         return True
 
+    def pause_generation(
+        self, *, mode: str = "abort", wait_for_inflight_requests: bool = False, clear_cache: bool = True
+    ) -> None:
+        """The requests of other threads end ("abort"), finish first ("wait") or stand still ("keep")."""
+        self._model.pause(mode, wait_for_inflight_requests, clear_cache)
+
+    def resume_generation(self) -> None:
+        self._model.native.resume()
+
+    def is_paused(self) -> bool:
+        return self._model.native.is_paused()
+
+    def sleep(self, level: int = 1, mode: str = "abort") -> None:
+        """Frees the device's memory. At level 1, waking insists on the same weights."""
+        self._model.native.sleep(level, mode)
+
+    def wake_up(self, tags: Sequence[str] | None = None) -> None:
+        self._model.native.wake_up(tags or [])
+
+    def is_sleeping(self) -> bool:
+        return self._model.native.is_sleeping()
+
+    def reload_weights(self, path: str | os.PathLike[str] | None = None) -> None:
+        """From a folder, or again from the last one. After a ValueError the old weights serve on."""
+        self._model.native.reload_weights(os.fspath(path or ""))
+
     def generate(
         self,
         prompts: PromptType | Iterable[PromptType] | None = None,

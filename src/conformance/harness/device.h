@@ -39,7 +39,7 @@ template <typename Function, typename... Args>
 void call(const char* name, Function function, Args... args) {
   OctavoError error{};
   const int status = function(args..., &error);
-  if (status == OCTAVO_UNAVAILABLE) throw Unavailable("{}", error.message);
+  if (status == OCTAVO_UNAVAILABLE) throw NoDevice("{}", error.message);
   if (status != OCTAVO_OK) throw Error("{} returned status {}: {}", name, status, error.message);
 }
 

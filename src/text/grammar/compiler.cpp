@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <semaphore>
 #include <utility>
 
 #include "base/error.h"
@@ -19,6 +20,9 @@ namespace {
 
 constexpr size_t kMaxCachedGrammars = 256;
 constexpr size_t kMaxCachedBytes = size_t{256} << 20;
+// The rest wait their turn, so that compiling leaves cores to the engine.
+constexpr int kMostCompiling = 4;
+constexpr int kMostUnfinished = 128;
 
 // XGrammar is given the text of every token, special or not, and no token that ends an output.
 // What depends on the request is applied to its masks afterwards.
@@ -168,17 +172,25 @@ struct Compiler::State {
   }
 
   xgrammar::CompiledGrammar grammar_of(const StructuredOutputs& outputs) {
-    const Digest digest = digest_of(outputs);
     std::unique_lock lock(mutex);
+    // The prompts of one request share their form, which may be large.
+    if (last_form.lock() != outputs.form) {
+      last_form = outputs.form;
+      last_digest = digest_of(outputs);
+    }
+    const Digest digest = last_digest;
     if (const auto found = std::ranges::find(cache, digest, &Entry::digest); found != cache.end()) {
       cache.splice(cache.begin(), cache, found);
       const auto pending = found->grammar;
       lock.unlock();
       return pending.get();
     }
+    if (unfinished == kMostUnfinished) throw Overloaded("{} new grammars are waiting to be compiled", unfinished);
+    ++unfinished;
     std::promise<xgrammar::CompiledGrammar> promise;
     cache.push_front({digest, promise.get_future().share()});
     lock.unlock();
+    turns.acquire();
     try {
       Form form = *outputs.form;
       if (fixed_spacing) fix_spacing(form);
@@ -194,9 +206,11 @@ struct Compiler::State {
     }
   }
 
-  // Records a grammar's size, or forgets one that failed.
+  // Ends a turn. Records a grammar's size, or forgets one that failed.
   void settle(const Digest& digest, std::optional<size_t> bytes) {
+    turns.release();
     const std::scoped_lock lock(mutex);
+    --unfinished;
     if (!bytes) cache.remove_if([&](const Entry& entry) { return entry.digest == digest; });
     size_t total = 0;
     for (Entry& entry : cache) total += entry.bytes = entry.digest == digest ? bytes.value_or(0) : entry.bytes;
@@ -210,8 +224,12 @@ struct Compiler::State {
   const bool fixed_spacing;
   std::once_flag has_vocabulary;
   std::shared_ptr<const Vocabulary> tables;
-  std::mutex mutex;
-  std::list<Entry> cache;  // The latest first. Guarded by the mutex.
+  std::counting_semaphore<> turns{kMostCompiling};
+  std::mutex mutex;        // Guards the rest.
+  std::list<Entry> cache;  // The latest first.
+  int unfinished = 0;
+  std::weak_ptr<const Form> last_form;
+  Digest last_digest{};
 };
 
 Compiler::Compiler(const Tokenizer& tokenizer, int vocab_size, bool fixed_spacing)

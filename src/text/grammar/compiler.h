@@ -29,7 +29,7 @@ class Compiler {
   Compiler& operator=(const Compiler&) = delete;
 
   // Returns what makes a filter for each choice, and may outlive this. It can take seconds, and
-  // waits if another thread is compiling the same grammar. Throws InvalidArgument.
+  // waits if another thread is compiling the same grammar. Throws InvalidArgument or Overloaded.
   std::function<std::unique_ptr<TokenFilter>()> compile(const StructuredOutputs& outputs, const Decoding& decoding);
 
  private:

@@ -1,0 +1,23 @@
+# bin/NAME_fuzzer, which links the rest of the arguments. Without OCTAVO_FUZZ it only replays files.
+if(OCTAVO_FUZZ)
+  add_library(fuzz_main OBJECT entry.cpp)
+  target_link_options(fuzz_main INTERFACE -fsanitize=fuzzer)
+else()
+  add_library(fuzz_main OBJECT replay.cpp)
+endif()
+target_link_libraries(fuzz_main PUBLIC scratch)
+
+add_custom_target(fuzzers)
+function(octavo_fuzzer name)
+  add_executable(${name}_fuzzer ${name}.cpp)
+  target_link_libraries(${name}_fuzzer PRIVATE fuzz_main ${ARGN})
+  add_dependencies(fuzzers ${name}_fuzzer)
+endfunction()
+
+octavo_fuzzer(tokenizer octavo_text_tokenizer)
+octavo_fuzzer(templates octavo_text_jinja)
+octavo_fuzzer(tool_calls octavo_text_parsers)
+octavo_fuzzer(weights octavo_checkpoint)
+octavo_fuzzer(configs octavo_models)
+octavo_fuzzer(requests octavo_server)
+add_dependencies(requests_fuzzer octavo-stub)
