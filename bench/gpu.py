@@ -7,6 +7,7 @@ It prints a table, and writes it with the throughput chart to --output.
 import argparse
 import itertools
 import json
+import os
 import random
 import re
 import statistics
@@ -30,6 +31,7 @@ from shapes import (
     DYNAMIC_FP8,
     GPT_OSS_20B,
     GPTQ_INT4,
+    LLAMA_1B,
     LLAMA_8B,
     QWEN3_06B,
     QWEN3_30B_A3B,
@@ -322,13 +324,44 @@ def guesses(setup: Setup) -> Iterator[Row]:
                 yield Row(f"{name}, {count:.2f} guesses a step, context {context}", f"{seconds * 1e3:.3f} ms", beside)
 
 
+def backing_off(setup: Setup) -> Iterator[Row]:
+    """Guesses that nearly all miss."""
+    few = range(128)
+    body = {"prompt": [*prompt(128), *few], "logit_bias": dict.fromkeys(few, 100), "ignore_eos": True, "seed": 0}
+    draft = write_config(LLAMA_1B, setup.llama.with_name("draft"))
+    configs = {"n-grams": {"method": "ngram", "prompt_lookup_min": 1}, "a draft of 1B": {"model": str(draft)}}
+
+    def measure(**options: Any) -> dict[int, float]:
+        times = {}
+        with setup.octavo.serve(setup.llama, load_format="dummy", **options) as server:
+            for batch in (1, 16):
+                for count in (16, 512):
+                    start = time.perf_counter()
+                    server.post("/v1/completions", body | {"n": batch, "max_tokens": count})
+                times[batch] = time.perf_counter() - start
+        return times
+
+    plain = measure()
+    for name, config in configs.items():
+        for batch, seconds in measure(speculative_config=json.dumps(config)).items():
+            beside = f"{seconds / plain[batch] - 1:+.1%} on {plain[batch]:.3f} s"
+            yield Row(f"512 tokens with {name} guessing badly, batch {batch}", f"{seconds:.3f} s", beside)
+
+
 def startup(setup: Setup) -> Iterator[Row]:
+    os.environ["OCTAVO_SERVER_DEV_MODE"] = "1"
     for name, config, folder in (("Qwen3-0.6B", QWEN3_06B, setup.qwen), ("Llama-3.1-8B", LLAMA_8B, setup.llama)):
         write_weights(config, folder)
         start = time.perf_counter()
         with setup.octavo.serve(folder) as server:
             seconds = next(server.token_times([1, 2, 3], 1)) - start
-        yield Row(f"{name}, process start to first token", f"{seconds:.2f} s")
+            yield Row(f"{name}, process start to first token", f"{seconds:.2f} s")
+            for path in ("/reload_weights", "/sleep", "/wake_up"):
+                start = time.perf_counter()
+                server.post(path, {})
+                seconds = time.perf_counter() - start
+                used = int(subprocess.check_output(query_gpu("memory.used")))
+                yield Row(f"{name}, {path}", f"{seconds:.2f} s", f"{used:,} MiB of the card are then in use")
         sizes = re.search(r"The cache has ([\d.]+) GiB", server.log)
         assert sizes is not None
         installed, reserved = map(int, subprocess.check_output(query_gpu("memory.total,memory.reserved")).split(b","))
@@ -360,6 +393,7 @@ SECTIONS: list[Callable[[Setup], Iterator[Row]]] = [
     fairness,
     adapters,
     guesses,
+    backing_off,
     startup,
     curve,
 ]

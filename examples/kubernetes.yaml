@@ -13,7 +13,7 @@ spec:
       labels: {app: octavo}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 70
+      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -51,11 +51,11 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # SIGTERM closes connections at once. This gives requests time to end, after the Service has let go of the pod.
+          # The Service needs a moment to let go of the pod. Then SIGTERM gives the open requests 25 s.
           lifecycle:
             preStop:
               exec:
-                command: [sleep, "60"]
+                command: [sleep, "10"]
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

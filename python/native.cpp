@@ -10,10 +10,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
-#include <system_error>
-
+#include "base/descriptor.h"
 #include "base/doorbell.h"
 #include "embed/model.h"
 #include "server/api_error.h"
@@ -28,28 +26,21 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 // they always do, and the engine's thread never needs the GIL.
 class Bell {
  public:
-  Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
-  }
-  ~Bell() { close(descriptor_); }
-  Bell(const Bell&) = delete;
-  Bell& operator=(const Bell&) = delete;
-
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
 
   void ring(size_t caller) {
-    if (doorbell_.ring(caller)) eventfd_write(descriptor_, 1);
+    if (doorbell_.ring(caller)) eventfd_write(descriptor_.get(), 1);
   }
 
   // May be empty. The descriptor is cleared first, so that no ring goes unheard.
   std::vector<size_t> answer() {
     eventfd_t ignored = 0;
-    eventfd_read(descriptor_, &ignored);
+    eventfd_read(descriptor_.get(), &ignored);
     return doorbell_.answer(false);
   }
 
  private:
-  const int descriptor_;
+  const Descriptor descriptor_ = {eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"};
   Doorbell doorbell_;
 };
 

@@ -9,6 +9,7 @@
 #include <future>
 #include <iostream>
 
+#include "base/descriptor.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "net/hangup.h"
@@ -27,33 +28,29 @@ class Interrupts {
     sigset_t sigint;
     sigemptyset(&sigint);
     sigaddset(&sigint, SIGINT);
-    descriptor_ = signalfd(-1, &sigint, SFD_NONBLOCK | SFD_CLOEXEC);
-    if (descriptor_ < 0) throw Error("cannot watch for Ctrl-C: {}", std::generic_category().message(errno));
+    descriptor_ = {signalfd(-1, &sigint, SFD_NONBLOCK | SFD_CLOEXEC), "watch for Ctrl-C"};
     pthread_sigmask(SIG_BLOCK, &sigint, &before_);
   }
-  ~Interrupts() {
-    close(descriptor_);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
+  ~Interrupts() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
   Interrupts(const Interrupts&) = delete;
   Interrupts& operator=(const Interrupts&) = delete;
 
   // Whether one has come since the last call.
   bool take() const {
     signalfd_siginfo signal{};
-    return read(descriptor_, &signal, sizeof signal) > 0;
+    return read(descriptor_.get(), &signal, sizeof signal) > 0;
   }
 
   // Returns false if one came first.
   bool wait_for_input() const {
-    std::array<pollfd, 2> sources = {{{STDIN_FILENO, POLLIN, 0}, {descriptor_, POLLIN, 0}}};
+    std::array<pollfd, 2> sources = {{{STDIN_FILENO, POLLIN, 0}, {descriptor_.get(), POLLIN, 0}}};
     poll(sources.data(), sources.size(), -1);
     return !take();
   }
 
  private:
   sigset_t before_{};
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 // Shows an answer as it comes, and its reasoning on standard error.

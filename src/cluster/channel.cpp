@@ -12,14 +12,6 @@
 
 namespace octavo {
 
-Descriptor::Descriptor(int number, const char* purpose) : number_(number) {
-  if (number < 0) throw DeviceError("cannot {}: {}", purpose, std::strerror(errno));
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 std::pair<Descriptor, Descriptor> Channel::make_pair() {
   std::array ends = {-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());

@@ -7,26 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "base/descriptor.h"
+
 namespace octavo {
-
-// Owns a file descriptor.
-class Descriptor {
- public:
-  Descriptor() = default;
-  // Takes what a system call returned, and throws DeviceError naming `purpose` if that failed.
-  Descriptor(int number, const char* purpose);
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return number_; }
-
- private:
-  int number_ = -1;
-};
 
 // Whole messages over a stream socket.
 class Channel {

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/descriptor.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -94,24 +95,6 @@ std::string read_data(std::string_view location) {
   return data.find('%') == std::string_view::npos ? decode_base64(data) : decode_base64(percent_decode(data));
 }
 
-// Holds on to a file without opening it, which for a device or a pipe could act or block. Whatever is
-// then asked of `link` is about that one file, however its path is changed meanwhile.
-class PinnedFile {
- public:
-  explicit PinnedFile(const std::string& path) : descriptor_(open(path.c_str(), O_PATH | O_CLOEXEC)) {}
-  ~PinnedFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  PinnedFile(const PinnedFile&) = delete;
-  PinnedFile& operator=(const PinnedFile&) = delete;
-
-  // Leads nowhere if there is no such file.
-  fs::path link() const { return format("/proc/self/fd/{}", descriptor_); }
-
- private:
-  int descriptor_;
-};
-
 }  // namespace
 
 Fetcher::Fetcher(const MediaOptions& options)
@@ -138,17 +121,20 @@ std::string Fetcher::read_local(std::string_view location) const {
     throw Error("a file: URL must have an absolute path, as in file:///images/cat.png");
   }
 
-  const PinnedFile file(path);
+  // Holds on to a file without opening it, which for a device or a pipe could act or block. Whatever is
+  // then asked of `link` is about that one file, however its path is changed meanwhile.
+  const Descriptor file(open(std::string(path).c_str(), O_PATH | O_CLOEXEC));
+  const fs::path link = format("/proc/self/fd/{}", file.get());  // Leads nowhere if there is no such file.
   std::error_code error;
-  const fs::path real = fs::read_symlink(file.link(), error);
+  const fs::path real = fs::read_symlink(link, error);
   // One answer for both cases, or it would tell which files exist elsewhere.
   if (error || std::ranges::mismatch(local_root_, real).in1 != local_root_.end()) {
     throw Error("there is no such file under --allowed-local-media-path");
   }
-  if (!fs::is_regular_file(file.link(), error)) throw Error("it is not a regular file");
-  if (access(file.link().c_str(), R_OK) != 0) throw Error("the server may not read the file");
-  if (fs::file_size(file.link(), error) > kMaxBytes) throw Error("it is larger than {}", format_bytes(kMaxBytes));
-  return read_file(file.link());
+  if (!fs::is_regular_file(link, error)) throw Error("it is not a regular file");
+  if (access(link.c_str(), R_OK) != 0) throw Error("the server may not read the file");
+  if (fs::file_size(link, error) > kMaxBytes) throw Error("it is larger than {}", format_bytes(kMaxBytes));
+  return read_file(link);
 }
 
 }  // namespace octavo::media

@@ -16,21 +16,17 @@
 namespace octavo::server {
 namespace {
 
-// Returns -1, with errno set, on failure.
-int listen_on(const addrinfo& address) {
-  const int descriptor = socket(address.ai_family, address.ai_socktype | SOCK_CLOEXEC, address.ai_protocol);
-  if (descriptor < 0) return -1;
+// Returns none, with errno set, on failure.
+Descriptor listen_on(const addrinfo& address) {
+  Descriptor owner(socket(address.ai_family, address.ai_socktype | SOCK_CLOEXEC, address.ai_protocol));
+  if (!owner) return {};
+  const int descriptor = owner.get();
   const int on = 1;
   setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   // Accepted sockets inherit this. Without it, a token would wait for the last one's acknowledgement.
   if (address.ai_family != AF_UNIX) setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (bind(descriptor, address.ai_addr, address.ai_addrlen) == 0 && listen(descriptor, SOMAXCONN) == 0) {
-    return descriptor;
-  }
-  const int cause = errno;
-  close(descriptor);
-  errno = cause;
-  return -1;
+  if (bind(descriptor, address.ai_addr, address.ai_addrlen) != 0 || listen(descriptor, SOMAXCONN) != 0) return {};
+  return owner;
 }
 
 int port_of(int descriptor) {
@@ -44,11 +40,8 @@ int port_of(int descriptor) {
 bool is_abandoned(const std::filesystem::path& file, const addrinfo& address) {
   std::error_code ignored;
   if (!std::filesystem::is_socket(file, ignored)) return false;
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (probe < 0) return false;
-  const bool refused = connect(probe, address.ai_addr, address.ai_addrlen) != 0 && errno == ECONNREFUSED;
-  close(probe);
-  return refused;
+  const Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return probe && connect(probe.get(), address.ai_addr, address.ai_addrlen) != 0 && errno == ECONNREFUSED;
 }
 
 }  // namespace
@@ -66,12 +59,12 @@ Listener::Listener(const std::string& host, int port) {
   for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
     descriptor_ = listen_on(*address);
     address_family_ = address->ai_family;
-    if (descriptor_ >= 0 || errno == EADDRINUSE) break;
+    if (descriptor_ || errno == EADDRINUSE) break;
   }
-  if (descriptor_ < 0) {
+  if (!descriptor_) {
     throw Error("cannot listen on {}:{}: {}", authority, port, std::generic_category().message(errno));
   }
-  address_ = format("{}:{}", authority, port_of(descriptor_));
+  address_ = format("{}:{}", authority, port_of(descriptor_.get()));
 }
 
 Listener::Listener(const std::filesystem::path& file)
@@ -86,11 +79,10 @@ Listener::Listener(const std::filesystem::path& file)
                          .ai_addr = reinterpret_cast<sockaddr*>(&name)};
   if (is_abandoned(file, address)) unlink(file.c_str());
   descriptor_ = listen_on(address);
-  if (descriptor_ < 0) throw Error("cannot listen on {}: {}", address_, std::generic_category().message(errno));
+  if (!descriptor_) throw Error("cannot listen on {}: {}", address_, std::generic_category().message(errno));
 }
 
 Listener::~Listener() {
-  if (descriptor_ >= 0) close(descriptor_);
   if (!file_.empty()) unlink(file_.c_str());
 }
 

@@ -2,7 +2,8 @@
 
 #include <filesystem>
 #include <string>
-#include <utility>
+
+#include "base/descriptor.h"
 
 namespace octavo::server {
 
@@ -22,10 +23,10 @@ class Listener {
   int address_family() const { return address_family_; }
 
   // The caller now owns the descriptor.
-  int release() { return std::exchange(descriptor_, -1); }
+  int release() { return descriptor_.release(); }
 
  private:
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   int address_family_ = 0;
   std::string address_;
   std::filesystem::path file_;

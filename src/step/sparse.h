@@ -25,6 +25,8 @@ struct SparseChunks {
   std::vector<Indivisible> of_prompt(int tokens) const {
     std::vector<Indivisible> chunks;
     const int end = (tokens - kDenseEnd) / OCTAVO_SPARSE_TILE * OCTAVO_SPARSE_TILE;
+    // The dense end takes a step of its own, which a short first chunk would not pay for.
+    if (end - start < length / 4) return chunks;
     for (int begin = start; length > 0 && begin + kShortest <= end; begin += length) {
       chunks.push_back({begin, std::min(begin + length, end), Indivisible::Kind::kSparseChunk});
     }

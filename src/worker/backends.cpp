@@ -95,9 +95,9 @@ const OctavoBackend& load_backend(const std::string& name) {
   const auto backends = find_backends();
   const auto found = backends.find(name);
   if (found == backends.end()) {
-    throw NoDevice("there is no {} back end: {}{}.so is not in {} or on OCTAVO_BACKEND_PATH, where there are {}",
-                      name, kPrefix, name, library_folder().lexically_normal().string(),
-                      backends.empty() ? "none" : join(backends | std::views::keys, ", "));
+    throw NoDevice("there is no {} back end: {}{}.so is not in {} or on OCTAVO_BACKEND_PATH, where there are {}", name,
+                   kPrefix, name, library_folder().lexically_normal().string(),
+                   backends.empty() ? "none" : join(backends | std::views::keys, ", "));
   }
   const std::string path = found->second;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -9,6 +9,7 @@
 
 #include <random>
 
+#include "base/descriptor.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -23,33 +24,30 @@ class OutputFile {
  public:
   explicit OutputFile(fs::path path) : path_(std::move(path)) {
     fs::create_directories(path_.parent_path());
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    check(descriptor_ >= 0);
+    descriptor_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    check(descriptor_.get() >= 0);
   }
-  ~OutputFile() { close(descriptor_); }
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
 
   // Until the file is closed. Where the file system has no locks, hashes still guard the blobs.
   void lock() const {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+    if (flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
     log_info("waiting for another download, which holds {}", path_.string());
-    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
+    while (flock(descriptor_.get(), LOCK_EX) != 0 && errno == EINTR) continue;
   }
 
-  uint64_t size() const { return lseek(descriptor_, 0, SEEK_END); }
-  void clear() const { check(ftruncate(descriptor_, 0) == 0); }
+  uint64_t size() const { return lseek(descriptor_.get(), 0, SEEK_END); }
+  void clear() const { check(ftruncate(descriptor_.get(), 0) == 0); }
 
   void append(std::string_view bytes) const {
     while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+      const ssize_t count = write(descriptor_.get(), bytes.data(), bytes.size());
       check(count >= 0 || errno == EINTR);
       bytes.remove_prefix(std::max<ssize_t>(count, 0));
     }
   }
 
   void publish_as(const fs::path& path) const {
-    check(fsync(descriptor_) == 0);
+    check(fsync(descriptor_.get()) == 0);
     fs::rename(path_, path);
   }
 
@@ -59,7 +57,7 @@ class OutputFile {
   }
 
   fs::path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 std::optional<uint64_t> size_if_present(const fs::path& path) {
