@@ -11,6 +11,8 @@
 #include <nanobind/stl/vector.h>
 #include <sys/eventfd.h>
 
+#include <system_error>
+
 #include "base/descriptor.h"
 #include "base/doorbell.h"
 #include "embed/model.h"
@@ -26,6 +28,10 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 // they always do, and the engine's thread never needs the GIL.
 class Bell {
  public:
+  Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (!descriptor_) throw std::system_error(errno, std::generic_category(), "eventfd");
+  }
+
   int descriptor() const { return descriptor_.get(); }
 
   void ring(size_t caller) {
@@ -40,7 +46,7 @@ class Bell {
   }
 
  private:
-  const Descriptor descriptor_ = {eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"};
+  const Descriptor descriptor_;
   Doorbell doorbell_;
 };
 

@@ -123,7 +123,7 @@ std::string Fetcher::read_local(std::string_view location) const {
 
   // Holds on to a file without opening it, which for a device or a pipe could act or block. Whatever is
   // then asked of `link` is about that one file, however its path is changed meanwhile.
-  const Descriptor file(open(std::string(path).c_str(), O_PATH | O_CLOEXEC));
+  const Descriptor file(open(path.c_str(), O_PATH | O_CLOEXEC));
   const fs::path link = format("/proc/self/fd/{}", file.get());  // Leads nowhere if there is no such file.
   std::error_code error;
   const fs::path real = fs::read_symlink(link, error);
