@@ -13,8 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kArguments = "mm_processor_kwargs";
-// Of all requests together. This bounds the memory of whole bitmaps, and the cores that a model on the CPU loses.
-constexpr int kMostDecodedAtOnce = 4;
 // Of one request.
 constexpr size_t kMostLoadedAtOnce = 4;
 
@@ -59,27 +57,6 @@ Settings::Settings(const MediaOptions& options)
     : fetcher(options),
       arguments(read_arguments(options.mm_processor_kwargs)),
       cache_bytes(read_cache_bytes(options.mm_processor_cache_gb)) {}
-
-// The right to decode an image.
-class Processor::Turn {
- public:
-  Turn(const Processor& owner, const std::stop_token& stop) : owner_(owner) {
-    std::unique_lock lock(owner.mutex_);
-    owner.has_room_.wait(lock, stop, [&] { return owner.decoding_ < kMostDecodedAtOnce; });
-    if (stop.stop_requested()) throw Error("the request was abandoned");
-    ++owner.decoding_;
-  }
-  ~Turn() {
-    const std::scoped_lock lock(owner_.mutex_);
-    --owner_.decoding_;
-    owner_.has_room_.notify_all();
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-
- private:
-  const Processor& owner_;
-};
 
 Processor::Processor(Target target, Settings settings)
     : target_(std::move(target)),
@@ -157,7 +134,7 @@ PreparedImage Processor::load(const ImageSource& source, const Method& method, c
   const Digest key = sha256({bytes_of(method.name), bytes_of(form), bytes_of(bytes)});
   if (std::optional<PreparedImage> known = cache_.find(key)) return std::move(*known);
 
-  const Turn turn(*this, stop);
+  const Turns::Turn turn = decoding_.take(stop);
   PreparedImage image =
       prepare(pixels != nullptr ? to_bitmap(*pixels) : decode_image(bytes), method.recipe, target_.tile);
   cache_.add(key, image);

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <filesystem>
-#include <mutex>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
+#include "base/turns.h"
 #include "media/fetch.h"
 #include "media/prompt.h"
 #include "media/source.h"
@@ -59,7 +58,6 @@ class Processor {
     Recipe recipe;
     std::string name;  // Tells it from the others.
   };
-  class Turn;
 
   Recipe recipe_for(const Config& arguments) const;
   Method choose_method(const Attachments& attachments) const;
@@ -72,9 +70,8 @@ class Processor {
   Recipe recipe_;
   mutable PreparedCache cache_;
 
-  mutable std::mutex mutex_;
-  mutable std::condition_variable_any has_room_;
-  mutable int decoding_ = 0;  // Images.
+  // Of all requests together. This bounds the memory of whole bitmaps, and the cores that a model on the CPU loses.
+  mutable Turns decoding_{4};
 };
 
 }  // namespace octavo::media

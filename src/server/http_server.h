@@ -13,7 +13,7 @@ namespace octavo::server {
 struct HttpLimits {
   size_t header_bytes = 64 << 10;
   size_t body_bytes = 32 << 20;
-  int bodies_at_once = 16;               // Of that size, or more of smaller ones, until a worker has read them.
+  int bodies_at_once = 8;                // Of that size, or more of smaller ones, until a worker has read them.
   std::chrono::seconds idle_time{120};   // Between requests. Longer than clients keep a connection.
   std::chrono::seconds header_time{10};  // From a request's first byte to the end of its headers.
   std::chrono::seconds stall_time{300};  // Without progress in reading a body or writing a reply.

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "net/system.h"
 #include "server/api.h"
+#include "server/heap.h"
 #include "server/http_server.h"
 #include "server/status_line.h"
 
@@ -25,9 +26,10 @@ constexpr size_t kNoSignal = 0;
 // Returns what ended it.
 size_t await_end(Doorbell& bell, const Engine& engine, bool logs_status) {
   for (server::StatusLine status(engine);;) {
-    const std::vector<size_t> rings = logs_status ? bell.answer_within(server::StatusLine::kInterval) : bell.answer();
+    const std::vector<size_t> rings = bell.answer_within(server::StatusLine::kInterval);
     if (!rings.empty()) return rings.size() == 1 ? rings.front() : SIGINT;
-    status.log();
+    if (logs_status) status.log();
+    server::return_free_memory();
   }
 }
 
@@ -55,6 +57,7 @@ void drain(server::HttpServer& http, Engine& engine, Doorbell& bell, std::chrono
 void serve(EngineOptions engine_options, const ServerOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();
+  server::share_arenas();
   // What can fail quickly comes before the model.
   const server::ModelSettings settings(engine_options, options);
   const server::ApiKeys keys(options.api_key);

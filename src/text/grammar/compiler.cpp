@@ -7,11 +7,11 @@
 #include <list>
 #include <mutex>
 #include <optional>
-#include <semaphore>
 #include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/turns.h"
 #include "text/grammar/ebnf.h"
 #include "text/tokenizer/detokenizer.h"
 
@@ -190,8 +190,8 @@ struct Compiler::State {
     std::promise<xgrammar::CompiledGrammar> promise;
     cache.push_front({digest, promise.get_future().share()});
     lock.unlock();
-    turns.acquire();
     try {
+      const Turns::Turn turn = turns.take();
       Form form = *outputs.form;
       if (fixed_spacing) fix_spacing(form);
       const Ebnf ebnf = to_ebnf({std::move(form), outputs.field});
@@ -206,9 +206,8 @@ struct Compiler::State {
     }
   }
 
-  // Ends a turn. Records a grammar's size, or forgets one that failed.
+  // Records a grammar's size, or forgets one that failed.
   void settle(const Digest& digest, std::optional<size_t> bytes) {
-    turns.release();
     const std::scoped_lock lock(mutex);
     --unfinished;
     if (!bytes) cache.remove_if([&](const Entry& entry) { return entry.digest == digest; });
@@ -224,7 +223,7 @@ struct Compiler::State {
   const bool fixed_spacing;
   std::once_flag has_vocabulary;
   std::shared_ptr<const Vocabulary> tables;
-  std::counting_semaphore<> turns{kMostCompiling};
+  Turns turns{kMostCompiling};
   std::mutex mutex;        // Guards the rest.
   std::list<Entry> cache;  // The latest first.
   int unfinished = 0;

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "base/turns.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
@@ -36,6 +38,9 @@ struct Pipeline {
   std::unordered_map<TokenId, AddedToken> added_tokens;
   std::optional<TokenId> eos_token;
   int size = 0;
+
+  // For long texts, of which one may need 40 times its size.
+  std::unique_ptr<Turns> long_texts = std::make_unique<Turns>(4);
 };
 
 // Throws LoadError.

@@ -14,6 +14,7 @@ using tokenizer::Pipeline;
 
 // Positions in a word are 32 bits, and normalization can lengthen a text elevenfold.
 constexpr size_t kMaxTextBytes = size_t{1} << 27;
+constexpr size_t kLongTextBytes = 256 << 10;
 
 // Appends the added tokens to `ids`, and passes the text between them on.
 void match_added(const tokenizer::AddedTokenMatcher& matcher, Piece piece, std::vector<TokenId>& ids,
@@ -62,6 +63,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   }
   if (!is_utf8(text)) throw InvalidArgument("prompt", "the text is not valid UTF-8");
   const Pipeline& pipeline = *pipeline_;
+  const Turns::Turn turn = text.size() > kLongTextBytes ? pipeline.long_texts->take() : nullptr;
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = pipeline.prefix;
 

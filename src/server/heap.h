@@ -1,0 +1,26 @@
+// glibc gives each thread an arena, and seldom returns what is freed there. A server would so grow to the sum of all
+// that each of its threads has ever held.
+
+#pragma once
+
+#include <malloc.h>
+
+#include <cstdlib>
+
+namespace octavo::server {
+
+// Before any thread starts.
+inline void share_arenas() {
+#ifdef __GLIBC__
+  constexpr int kArenas = 4;
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, kArenas);
+#endif
+}
+
+inline void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace octavo::server
