@@ -20,5 +20,5 @@ done
 unset OCTAVO_CUDA_PORTABLE
 
 files=(tests/python/test_{models,quantization,determinism,sparse_prefill,cache,plan,parallel,python_api}.py)
-files+=(tests/python/test_{images,adapters,speculation}.py)
+files+=(tests/python/test_{images,adapters,speculation,training}.py)
 "$python" -m pytest -q -k cuda "${files[@]}" "$@"

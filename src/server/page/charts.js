@@ -6,6 +6,7 @@ const INTERVAL_MS = 1000;
 const rate = (name) => (change) => change.growth(name) / change.seconds;
 const meanMs = (name) => (change) => (1000 * change.growth(`${name}_sum`)) / change.growth(`${name}_count`);
 const gauge = (name, scale = 1) => (change) => scale * change.now[name];
+const computedRate = (change) => rate("prompt_tokens_total")(change) - rate("prompt_tokens_cached_total")(change);
 const hitRate = (change) => (100 * change.growth("prefix_cache_hits_total")) / change.growth("prefix_cache_queries_total");
 
 class Chart {
@@ -43,7 +44,7 @@ class Chart {
 }
 
 const charts = [
-  new Chart("Throughput", "tokens/s", { out: rate("generation_tokens_total"), in: rate("prompt_tokens_total") }),
+  new Chart("Throughput", "tokens/s", { out: rate("generation_tokens_total"), in: computedRate }),
   new Chart("Latency", "ms", {
     "per token": meanMs("inter_token_latency_seconds"),
     "to first": meanMs("time_to_first_token_seconds"),
