@@ -87,7 +87,7 @@ def test_an_empty_key_does_not_leave_the_server_open(model):
 
 
 def test_root_path(client):
-    statuses = {"/llm/version": 200, "/version": 200, "/llmversion": 404, "/llm/llm/version": 404, "/llm": 404}
+    statuses = {"/llm/version": 200, "/version": 200, "/llmversion": 404, "/llm/llm/version": 404, "/llm": 200}
     assert {path: client.get(path, headers=KEY).status_code for path in statuses} == statuses
     assert client.post("/llm" + COMPLETIONS, json=SHORT, headers=KEY).status_code == 200
 

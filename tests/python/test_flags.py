@@ -46,7 +46,7 @@ def test_unsupported_flags_pass_only_if_they_ask_for_nothing():
             assert accepted(*(f"{flag}={value}" for flag in flags)) == []
         for flag in flags:
             assert_fails(run("serve", "m", flag if neutral == ["false"] else f"{flag}=2"), flag)
-    assert accepted("-tp", 1, "-pp=1", "--cpu-offload-gb", "0.0", "--no-enable-sleep-mode") == []
+    assert accepted("-tp", 1, "-pp=1", "--cpu-offload-gb", "0.0", "--no-enable-prompt-embeds") == []
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_config_file_of_a_benchmark(chat_model, tmp_path):
         ("max_model_ln: 8", "did you mean --max-model-len?"),
         ("port: [1]", "config.yaml: --port must be"),
         ("enable-prefix-caching: maybe", "true or false"),
-        ("enable-sleep-mode: true", "--enable-sleep-mode"),
+        ("enable-prompt-embeds: true", "--enable-prompt-embeds"),
         ("api-key:", "--api-key needs a value"),
         ("api-key: []", "--api-key needs a value"),
         ("hf-overrides: &loop [*loop]", "nested"),

@@ -192,21 +192,23 @@ def test_damaged_files_are_not_published(hub, client, damaged):
     assert contents(client.locate()) == NEEDED
 
 
-@pytest.mark.parametrize("room", ["64k", "300k"], ids=["from the start", "midway"])
-def test_a_full_disk_is_named_and_a_second_run_recovers(client, room):
-    """The files take 300,000 bytes and a little more, but a page for each."""
+@pytest.mark.parametrize(("folder", "cause"), [("home", "make room"), ("blobs", "No space left on device")])
+def test_a_full_disk_is_named_and_a_second_run_recovers(client, folder, cause):
+    """A small disk under the blobs alone is not foreseen, and so fills up midway."""
+    disk = getattr(client, folder)
+    disk.mkdir(parents=True, exist_ok=True)
     unshare = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "mount", "-t", "tmpfs", "none", client.home], check=False).returncode != 0:
+    if subprocess.run([*unshare, "mount", "-t", "tmpfs", "none", disk], check=False).returncode != 0:
         pytest.skip("cannot mount a file system in a namespace of its own")
     locate = f"{program('checkpoint_probe')} locate {MODEL}"
-    script = f"""mount -t tmpfs -o size={room} none $HOME; ! {locate} && echo Again >&2 &&
-        mount -o remount,size=9m $HOME && cat $({locate})/model.safetensors"""
+    script = f"""mount -t tmpfs -o size=200k none {disk}; ! {locate} && echo Again >&2 &&
+        mount -o remount,size=9m {disk} && cat $({locate})/model.safetensors"""
     environment = client.environment | {"PATH": os.environ["PATH"]}
     result = subprocess.run(
         [*unshare, "sh", "-c", script], env=environment, capture_output=True, timeout=120, check=True
     )
     error = result.stderr.decode().partition("Again")[0].splitlines()[-1]
-    assert ("make room" if room == "64k" else "No space left on device") in error
+    assert cause in error
     assert result.stdout == WEIGHTS
 
 

@@ -269,7 +269,7 @@ def test_a_seed_makes_a_script_repeatable(chat_model):
         ({"max_modle_len": 8}, TypeError, r"no option max_modle_len; did you mean max_model_len\?"),
         ({"port": 80}, TypeError, "no option port"),
         ({"max_model_len": 0}, ValueError, "max_model_len must be a whole number"),
-        ({"enable_sleep_mode": True}, ValueError, "does not support enable_sleep_mode"),
+        ({"enable_prompt_embeds": True}, ValueError, "does not support enable_prompt_embeds"),
         ({"speculative_config": {"method": "oracle", "num_speculative_tokens": 2}}, ValueError, "oracle"),
         ({"dtype": object()}, TypeError, "dtype: .* is not plain data"),
         ({"tokenizer": "/no/such--folder"}, ValueError, "/no/such--folder"),
