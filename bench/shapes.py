@@ -168,7 +168,7 @@ def write_weights(config: Config, folder: Path) -> None:
 
 def write_adapter(config: Config, rank: int, folder: Path, phase: int) -> Path:
     """For all linears of the layers. Adapters of different phases are different."""
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for name, shape in tensor_shapes(config).items():
         if name.endswith("_proj.weight"):
             module = f"base_model.model.{name.removesuffix('.weight')}"
