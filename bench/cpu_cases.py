@@ -70,6 +70,7 @@ def octavo_rates(
             input_len=",".join(str(case.prompt) for case in cases),
             output_len=",".join(str(case.steps + 1) for case in cases),
             temperature=0,
+            no_enable_prefix_caching=True,  # Or each run takes pages that the system has yet to provide.
             num_iters_warmup=1,
             num_iters=1,
             output_json=output.name,

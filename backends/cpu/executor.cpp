@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "cpu/gather.h"
-#include "cpu/linear.h"
 #include "cpu/program.h"
 
 namespace octavo::cpu {
@@ -62,13 +61,14 @@ size_t Executor::workspace_bytes(const OctavoProgram& program, int threads) {
 void Executor::run(const Batch& batch) {
   turns_key_.reset();
   adapters_.sort_rows(batch);
-  for (const OctavoOp& op : ops_) {
+  for (size_t index = 0; index < ops_.size(); ++index) {
+    const OctavoOp& op = ops_[index];
     switch (op.kind) {
       case OCTAVO_OP_EMBED: run(op.embed, batch); break;
       case OCTAVO_OP_ADD_POSITIONS: run(op.add_positions, batch); break;
-      case OCTAVO_OP_NORM: run(op.norm, batch); break;
-      case OCTAVO_OP_LINEAR: run(op.linear, batch); break;
-      case OCTAVO_OP_ACTIVATION: run(op.activation, batch); break;
+      case OCTAVO_OP_NORM: run(op.norm, reader_of(index), batch); break;
+      case OCTAVO_OP_LINEAR: run(op.linear, index > 0 && reader_of(index - 1) != nullptr, batch); break;
+      case OCTAVO_OP_ACTIVATION: run(op.activation, reader_of(index), batch); break;
       case OCTAVO_OP_ROPE_STORE: run(op.rope_store, batch); break;
       case OCTAVO_OP_ATTENTION: run(op.attention, batch); break;
       case OCTAVO_OP_SELECT: run(op.select, batch); break;
@@ -99,6 +99,34 @@ void Executor::for_rows(int value, const Batch& batch, const Body& body) {
   device_.pool().for_rows(row_count(value, batch), width(value), body);
 }
 
+template <typename Body>
+void Executor::write_rows(int value, const OctavoLinear* reader, const Batch& batch, const Body& body) {
+  if (reader == nullptr) return for_rows(value, batch, body);
+  const Linear linear = linear_of(*reader, batch);
+  for_rows(value, batch, [&](int i) {
+    body(i);
+    round_row(kernels_, linear, i);
+  });
+}
+
+const OctavoLinear* Executor::reader_of(size_t index) const {
+  if (index + 1 == ops_.size() || ops_[index + 1].kind != OCTAVO_OP_LINEAR) return nullptr;
+  const OctavoOp& op = ops_[index];
+  const OctavoLinear& next = ops_[index + 1].linear;
+  const bool feeds = (op.kind == OCTAVO_OP_NORM && op.norm.out == next.in) ||
+                     (op.kind == OCTAVO_OP_ACTIVATION && op.activation.out == next.in);
+  return feeds ? &next : nullptr;
+}
+
+Linear Executor::linear_of(const OctavoLinear& op, const Batch& batch) const {
+  return {.in = row(op.in, 0),
+          .rows = row_count(op.out, batch),
+          .weight = weights_.matrix(op.weight),
+          .bias = weights_.vector(op.bias),
+          .out = row(op.out, 0),
+          .rounded = rounded_.data()};
+}
+
 void Executor::run(const OctavoEmbed& op, const Batch& batch) {
   for_rows(op.out, batch, [&](int i) {
     const int index = batch.rows[i].token - op.first_token;
@@ -125,19 +153,18 @@ void Executor::run(const OctavoAddPositions& op, const Batch& batch) {
   });
 }
 
-void Executor::run(const OctavoNorm& op, const Batch& batch) {
+void Executor::run(const OctavoNorm& op, const OctavoLinear* reader, const Batch& batch) {
   const Normalisation how = {op.kind, op.epsilon, weights_.vector(op.weight), op.weight_offset,
                              weights_.vector(op.bias)};
   const bool adds = op.residual != OCTAVO_NONE;
-  for_rows(op.out, batch, [&](int i) {
+  write_rows(op.out, reader, batch, [&](int i) {
     if (adds) kernels_.blend(row(op.in, i), 1, row(op.residual, i), 1, width(op.out), row(op.sum, i));
     kernels_.normalise(row(adds ? op.sum : op.in, i), width(op.out), how, row(op.out, i));
   });
 }
 
-void Executor::run(const OctavoLinear& op, const Batch& batch) {
-  run_linear(device_, {row(op.in, 0), row_count(op.out, batch), weights_.matrix(op.weight), weights_.vector(op.bias),
-                       row(op.out, 0), rounded_.data()});
+void Executor::run(const OctavoLinear& op, bool is_rounded, const Batch& batch) {
+  (is_rounded ? multiply_all : run_linear)(device_, linear_of(op, batch));
   if (op.softcap > 0)
     for_rows(op.out, batch, [&](int i) { kernels_.soft_cap(row(op.out, i), width(op.out), op.softcap); });
 }
@@ -147,8 +174,8 @@ void Executor::run(const OctavoAdapt& op) {
                 {values_[op.out].rows, row(op.in, 0), width(op.in), row(op.base, 0), row(op.out, 0), width(op.out)});
 }
 
-void Executor::run(const OctavoActivation& op, const Batch& batch) {
-  for_rows(op.out, batch, [&](int i) {
+void Executor::run(const OctavoActivation& op, const OctavoLinear* reader, const Batch& batch) {
+  write_rows(op.out, reader, batch, [&](int i) {
     const float* in = row(op.in, i);
     kernels_.activate(op.kind, in, op.gated ? in + width(op.out) : nullptr, width(op.out), row(op.out, i));
   });

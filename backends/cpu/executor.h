@@ -13,6 +13,7 @@
 #include "cpu/device.h"
 #include "cpu/experts.h"
 #include "cpu/kv_cache.h"
+#include "cpu/linear.h"
 #include "cpu/memory.h"
 #include "cpu/pages.h"
 #include "cpu/sparse_attention.h"
@@ -45,14 +46,20 @@ class Executor {
   // Calls body(row) for each row of a value.
   template <typename Body>
   void for_rows(int value, const Batch& batch, const Body& body);
+  // The same for a body that writes the row. That is rounded for the `reader`, if any, while it is in the L1 cache.
+  template <typename Body>
+  void write_rows(int value, const OctavoLinear* reader, const Batch& batch, const Body& body);
+  // The next op, if this one rounds its input.
+  const OctavoLinear* reader_of(size_t index) const;
+  Linear linear_of(const OctavoLinear& op, const Batch& batch) const;
 
   void run(const OctavoEmbed& op, const Batch& batch);
   void run(const OctavoInput& op, const Batch& batch);
   void run(const OctavoAddPositions& op, const Batch& batch);
-  void run(const OctavoNorm& op, const Batch& batch);
-  void run(const OctavoLinear& op, const Batch& batch);
+  void run(const OctavoNorm& op, const OctavoLinear* reader, const Batch& batch);
+  void run(const OctavoLinear& op, bool is_rounded, const Batch& batch);
   void run(const OctavoAdapt& op);
-  void run(const OctavoActivation& op, const Batch& batch);
+  void run(const OctavoActivation& op, const OctavoLinear* reader, const Batch& batch);
   void run(const OctavoRopeStore& op, const Batch& batch);
   void run(const OctavoAttention& op, const Batch& batch);
   void run(const OctavoSelect& op, const Batch& batch);

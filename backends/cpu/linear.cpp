@@ -20,6 +20,10 @@ bool takes_pairs(const Kernels& kernels, const PackedMatrix& weight) {
   return kernels.pairs.multiply != nullptr && weight.format.packing == OCTAVO_PLAIN && weight.dtype == OCTAVO_BF16;
 }
 
+bool rounds_input(const Kernels& kernels, const PackedMatrix& weight) {
+  return takes_pairs(kernels, weight) || weight.format.input != OCTAVO_PLAIN;
+}
+
 Blocking blocking_for(const Kernels& kernels, const PackedMatrix& weight) {
   return takes_pairs(kernels, weight) ? kernels.pairs.blocking : kernels.blocking;
 }
@@ -212,18 +216,19 @@ void multiply_in_blocks(const Kernels& kernels, const Linear& linear, const Bloc
 
 }  // namespace
 
-void round_input(Device& device, const Linear& linear) {
-  const Kernels& kernels = device.kernels();
+void round_row(const Kernels& kernels, const Linear& linear, size_t row) {
   const PackedMatrix& weight = linear.weight;
-  const bool paired = takes_pairs(kernels, weight);
-  if (!paired && weight.format.input == OCTAVO_PLAIN) return;
-  const size_t stride = rounded_row_bytes(weight);
-  device.pool().for_rows(linear.rows, weight.columns, [&](size_t row) {
-    const float* const in = linear.in + row * weight.columns;
-    std::byte* const out = linear.rounded + row * stride;
-    if (paired) return kernels.pairs.round(in, weight.columns, reinterpret_cast<float*>(out));
-    integer_kernels(kernels, weight).round(in, weight.columns, weight.format, out);
-  });
+  if (!rounds_input(kernels, weight)) return;
+  const float* const in = linear.in + row * weight.columns;
+  std::byte* const out = linear.rounded + row * rounded_row_bytes(weight);
+  if (takes_pairs(kernels, weight)) return kernels.pairs.round(in, weight.columns, reinterpret_cast<float*>(out));
+  integer_kernels(kernels, weight).round(in, weight.columns, weight.format, out);
+}
+
+void round_input(Device& device, const Linear& linear) {
+  if (!rounds_input(device.kernels(), linear.weight)) return;
+  device.pool().for_rows(linear.rows, linear.weight.columns,
+                         [&](size_t row) { round_row(device.kernels(), linear, row); });
 }
 
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels) {
@@ -233,8 +238,7 @@ void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Ra
   for (int panel = panels.begin; panel < panels.end; ++panel) stream_panel(kernels, linear, blocking, rows, panel);
 }
 
-void run_linear(Device& device, const Linear& linear) {
-  round_input(device, linear);
+void multiply_all(Device& device, const Linear& linear) {
   const Blocking blocking = blocking_for(device.kernels(), linear.weight);
   const int blocks = ceil_div(linear.rows, blocking.rows);
   const int block_rows = round_up(ceil_div(linear.rows, std::max(blocks, 1)), blocking.tile_rows);
@@ -242,6 +246,11 @@ void run_linear(Device& device, const Linear& linear) {
     const Range rows = {block * block_rows, std::min((block + 1) * block_rows, linear.rows)};
     multiply_block(device.kernels(), linear, rows, panels);
   });
+}
+
+void run_linear(Device& device, const Linear& linear) {
+  round_input(device, linear);
+  multiply_all(device, linear);
 }
 
 }  // namespace octavo::cpu

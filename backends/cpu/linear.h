@@ -32,9 +32,13 @@ size_t rounded_row_bytes(const Matrix& weight) {
 
 void run_linear(Device& device, const Linear& linear);
 
-// Fills `rounded`, if the weight asks for that.
+// These fill `rounded`, if the weight asks for that.
+void round_row(const Kernels& kernels, const Linear& linear, size_t row);
 void round_input(Device& device, const Linear& linear);
-// One thread's part of a linear, after round_input: a block of its rows, and some panels of its columns.
+
+// The rest of a linear, once its input is rounded.
+void multiply_all(Device& device, const Linear& linear);
+// One thread's part of that: a block of its rows, and some panels of its columns.
 void multiply_block(const Kernels& kernels, const Linear& linear, Range rows, Range panels);
 
 // Shares out the panels of some blocks of rows, calling body(block, panels, thread).
