@@ -100,6 +100,13 @@ def test_generated_requests(everything):
     assert "ERROR" not in everything.log
 
 
+def unload_new_adapters(server):
+    """Spoiled requests load them under ever new names, and a server must keep each until it is unloaded."""
+    for card in server.get("/v1/models")["data"]:
+        if card["id"] not in ("base", "tuned"):
+            server.request("POST", "/v1/unload_lora_adapter", {"lora_name": card["id"]})
+
+
 @pytest.mark.skipif(not IS_FULL, reason="the soak takes 20 minutes: set OCTAVO_STRESS=full")
 def test_soak(everything):
     """The first five minutes are the warm-up. Requests keep changing, so caches fill and turn over."""
@@ -107,6 +114,7 @@ def test_soak(everything):
     for seed in itertools.takewhile(lambda _: time.monotonic() - start < 1200, itertools.count(1000)):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda client: send_generated(everything, f"{seed} {client}", 100), range(4)))  # noqa: B023
+        unload_new_adapters(everything)
         readings.append((time.monotonic() - start, memory_of(everything.process.pid, "VmRSS")))
         time.sleep(1)
     minutes = [[size for when, size in readings if when // 60 == minute] for minute in range(20)]
