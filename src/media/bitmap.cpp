@@ -13,11 +13,13 @@ Bitmap Bitmap::filled(Size size, Colour colour) {
   return bitmap;
 }
 
-Size checked_size(int64_t width, int64_t height) {
+Size checked_size(int64_t width, int64_t height, int64_t max_pixels) {
   if (width < 1 || height < 1) throw Error("it is empty, with {} by {} pixels", width, height);
-  if (width > kMaxSide || height > kMaxSide || width * height > kMaxPixels) {
-    throw Error("it has {} by {} pixels, and the limits are {} in all and {} on a side", width, height, kMaxPixels,
-                kMaxSide);
+  if (width > kMaxSide || height > kMaxSide) {
+    throw Error("it has {} by {} pixels, and the limit is {} on a side", width, height, kMaxSide);
+  }
+  if (width * height > max_pixels) {
+    throw Error("it has {} by {} pixels, and OCTAVO_MAX_IMAGE_PIXELS allows {} in all", width, height, max_pixels);
   }
   return {static_cast<int>(width), static_cast<int>(height)};
 }

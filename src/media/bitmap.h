@@ -10,7 +10,7 @@
 namespace octavo::media {
 
 // Where Pillow begins to suspect a decompression bomb.
-inline constexpr int64_t kMaxPixels = 89'478'485;
+inline constexpr int64_t kDefaultMaxPixels = 89'478'485;
 inline constexpr int kMaxSide = 65'535;
 
 using Colour = std::array<uint8_t, 3>;
@@ -42,7 +42,7 @@ struct Bitmap {
 };
 
 // What a header claims, if it is within the limits.
-Size checked_size(int64_t width, int64_t height);
+Size checked_size(int64_t width, int64_t height, int64_t max_pixels);
 
 // From RGBA that is not premultiplied.
 Bitmap over_white(Size size, std::vector<uint8_t> rgba);

@@ -18,9 +18,9 @@ struct Decoded {
   int orientation = 1;
 };
 
-Decoded decode_jpeg(std::string_view file);
-Decoded decode_png(std::string_view file);
-Decoded decode_webp(std::string_view file);
+Decoded decode_jpeg(std::string_view file, int64_t max_pixels);
+Decoded decode_png(std::string_view file, int64_t max_pixels);
+Decoded decode_webp(std::string_view file, int64_t max_pixels);
 
 inline constexpr std::string_view kExifMark{"Exif\0\0", 6};
 

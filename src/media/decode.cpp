@@ -14,7 +14,7 @@ struct Signature {
   size_t offset;
   std::string_view bytes;
   std::string_view name;
-  Decoded (*decode)(std::string_view) = nullptr;
+  Decoded (*decode)(std::string_view, int64_t) = nullptr;
 };
 
 // Those without a decoder are what people send by mistake.
@@ -41,14 +41,14 @@ constexpr auto kSignatures = std::to_array<Signature>({
 
 }  // namespace
 
-Bitmap decode_image(std::string_view file) {
+Bitmap decode_image(std::string_view file, int64_t max_pixels) {
   if (file.empty()) throw Error("it is empty");
   std::string_view name = "unknown";
   for (const Signature& signature : kSignatures) {
     if (!slice(file, signature.offset).starts_with(signature.bytes)) continue;
     name = signature.name;
     if (signature.decode == nullptr) break;
-    Decoded decoded = signature.decode(file);
+    Decoded decoded = signature.decode(file, max_pixels);
     return upright(std::move(decoded.bitmap), decoded.orientation);
   }
   throw Error("its format is {}, and only JPEG, PNG and WebP are supported", name);

@@ -31,11 +31,11 @@ class JpegReader {
   JpegReader(const JpegReader&) = delete;
   JpegReader& operator=(const JpegReader&) = delete;
 
-  Decoded read(std::string_view file) {
+  Decoded read(std::string_view file, int64_t max_pixels) {
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
     jpeg_save_markers(&jpeg_, kExifSegment, 0xFFFF);
     jpeg_read_header(&jpeg_, TRUE);
-    const Size size = checked_size(jpeg_.image_width, jpeg_.image_height);
+    const Size size = checked_size(jpeg_.image_width, jpeg_.image_height, max_pixels);
     const bool has_inks = jpeg_.num_components == 4;
     jpeg_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(&jpeg_);
@@ -101,6 +101,6 @@ class JpegReader {
 
 }  // namespace
 
-Decoded decode_jpeg(std::string_view file) { return JpegReader().read(file); }
+Decoded decode_jpeg(std::string_view file, int64_t max_pixels) { return JpegReader().read(file, max_pixels); }
 
 }  // namespace octavo::media

@@ -33,11 +33,12 @@ Box centred(Size inner, Size outer) {
   return {(outer.width - inner.width) >> 1, (outer.height - inner.height) >> 1, inner};
 }
 
-Bitmap pad_to_square(const Bitmap& bitmap, Colour background) {
+Bitmap pad_to_square(const Bitmap& bitmap, Colour background, int64_t max_pixels) {
   const int side = std::max(bitmap.size.width, bitmap.size.height);
   const Size square{side, side};
-  if (square.area() > kMaxPixels) {
-    throw Error("padded to a square of {} pixels, it passes the limit of {} in all", side, kMaxPixels);
+  if (std::cmp_greater(square.area(), max_pixels)) {
+    throw Error("padded to a square of {} pixels, it passes the {} in all that OCTAVO_MAX_IMAGE_PIXELS allows", side,
+                max_pixels);
   }
   const Box place = centred(bitmap.size, square);
   return crop(bitmap, {-place.left, -place.top, square}, background);
@@ -158,8 +159,10 @@ Recipe llava_recipe(const Ingredients& ingredients) {
     ingredients.require_square("size");
   }
   return recipe_with(ingredients, [resizing, square = ingredients.square(), padding = read_padding(ingredients),
+                                   max_pixels = ingredients.max_pixels,
                                    filter = ingredients.filter(Filter::kBicubic)](const Bitmap& original) {
-    const std::optional<Bitmap> padded = padding ? std::optional(pad_to_square(original, *padding)) : std::nullopt;
+    const std::optional<Bitmap> padded =
+        padding ? std::optional(pad_to_square(original, *padding, max_pixels)) : std::nullopt;
     const Bitmap& bitmap = padded ? *padded : original;
     const Size size = resizing(bitmap.size);
     Cutting cutting;

@@ -31,14 +31,14 @@ class PngReader {
   PngReader(const PngReader&) = delete;
   PngReader& operator=(const PngReader&) = delete;
 
-  Bitmap read() {
+  Bitmap read(int64_t max_pixels) {
     if (info_ == nullptr) throw std::bad_alloc();
     png_set_read_fn(png_, this, give_bytes);
     png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Skips all but the pixels, the palette and its transparency, so that no text or profile is inflated.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
     png_read_info(png_, info_);
-    const Size size = checked_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_));
+    const Size size = checked_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), max_pixels);
 
     allowance_per_row_ = 2 * png_get_rowbytes(png_, info_) + kSpareBytesPerRow;
     png_set_expand(png_);
@@ -85,6 +85,8 @@ class PngReader {
 
 }  // namespace
 
-Decoded decode_png(std::string_view file) { return {PngReader(file).read(), exif_orientation(find_exif(file))}; }
+Decoded decode_png(std::string_view file, int64_t max_pixels) {
+  return {PngReader(file).read(max_pixels), exif_orientation(find_exif(file))};
+}
 
 }  // namespace octavo::media

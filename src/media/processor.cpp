@@ -1,8 +1,10 @@
 #include "media/processor.h"
 
+#include <charconv>
 #include <future>
 
 #include "base/arithmetic.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "media/decode.h"
@@ -30,6 +32,18 @@ uint64_t read_cache_bytes(double gibibytes) {
   return static_cast<uint64_t>(gibibytes * kGiB);
 }
 
+int64_t read_max_pixels() {
+  const std::string text = environment_variable({"OCTAVO_MAX_IMAGE_PIXELS", "VLLM_MAX_IMAGE_PIXELS"});
+  if (text.empty()) return kDefaultMaxPixels;
+  int64_t pixels = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, pixels).ptr != end || pixels < 0) {
+    throw InvalidArgument(
+        "", "OCTAVO_MAX_IMAGE_PIXELS or VLLM_MAX_IMAGE_PIXELS must be a count, or 0 for any, not '{}'", text);
+  }
+  return pixels == 0 ? int64_t{kMaxSide} * kMaxSide : pixels;
+}
+
 // transformers 5 saves it inside the whole processor's file, and looks there first.
 Config read_processor_config(const fs::path& folder) {
   std::error_code ignored;
@@ -43,8 +57,8 @@ Config read_processor_config(const fs::path& folder) {
 
 std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
-Bitmap to_bitmap(const ImagePixels& pixels) {
-  const Size size = checked_size(pixels.width, pixels.height);
+Bitmap to_bitmap(const ImagePixels& pixels, int64_t max_pixels) {
+  const Size size = checked_size(pixels.width, pixels.height, max_pixels);
   std::vector<uint8_t> bytes(pixels.bytes.begin(), pixels.bytes.end());
   if (bytes.size() == 4 * size.area()) return upright(over_white(size, std::move(bytes)), pixels.orientation);
   if (bytes.size() != 3 * size.area()) throw Error("its pixels are neither RGB nor RGBA");
@@ -56,7 +70,8 @@ Bitmap to_bitmap(const ImagePixels& pixels) {
 Settings::Settings(const MediaOptions& options)
     : fetcher(options),
       arguments(read_arguments(options.mm_processor_kwargs)),
-      cache_bytes(read_cache_bytes(options.mm_processor_cache_gb)) {}
+      cache_bytes(read_cache_bytes(options.mm_processor_cache_gb)),
+      max_pixels(read_max_pixels()) {}
 
 Processor::Processor(Target target, Settings settings)
     : target_(std::move(target)),
@@ -83,7 +98,8 @@ Prompt Processor::read(std::span<const TokenId> tokens, const Attachments& attac
 }
 
 Recipe Processor::recipe_for(const Config& arguments) const {
-  return read_recipe({target_.config, processor_config_, arguments, target_.tile, target_.tokenizer});
+  return read_recipe(
+      {target_.config, processor_config_, arguments, target_.tile, target_.tokenizer, settings_.max_pixels});
 }
 
 Processor::Method Processor::choose_method(const Attachments& attachments) const {
@@ -135,8 +151,9 @@ PreparedImage Processor::load(const ImageSource& source, const Method& method, c
   if (std::optional<PreparedImage> known = cache_.find(key)) return std::move(*known);
 
   const Turns::Turn turn = decoding_.take(stop);
+  const int64_t most = settings_.max_pixels;
   PreparedImage image =
-      prepare(pixels != nullptr ? to_bitmap(*pixels) : decode_image(bytes), method.recipe, target_.tile);
+      prepare(pixels != nullptr ? to_bitmap(*pixels, most) : decode_image(bytes, most), method.recipe, target_.tile);
   cache_.add(key, image);
   return image;
 }

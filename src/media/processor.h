@@ -13,13 +13,14 @@
 
 namespace octavo::media {
 
-// The flags, checked before any model is read. Throws InvalidArgument.
+// The flags and the environment, checked before any model is read. Throws InvalidArgument.
 struct Settings {
   explicit Settings(const MediaOptions& options);
 
   Fetcher fetcher;
   Config arguments;
   uint64_t cache_bytes;
+  int64_t max_pixels;
 };
 
 // What a processor must know of its model.

@@ -50,6 +50,7 @@ struct Ingredients {
   Config arguments;  // What overrules it: mm_processor_kwargs.
   TileShape tile;
   const Tokenizer* tokenizer = nullptr;
+  int64_t max_pixels = 0;  // Of an image, also once it is padded.
 
   // The one of the two that decides a setting.
   const Config& source_of(std::string_view key) const { return arguments.has(key) ? arguments : processor; }

@@ -45,10 +45,10 @@ Frame first_frame(std::string_view file) {
 
 }  // namespace
 
-Decoded decode_webp(std::string_view file) {
+Decoded decode_webp(std::string_view file, int64_t max_pixels) {
   if (file.size() < kChunkHeaderSize + little_endian(file.substr(4, 4))) throw Error("the WebP is truncated");
   const WebPBitstreamFeatures canvas = features_of(file);
-  const Size size = checked_size(canvas.width, canvas.height);
+  const Size size = checked_size(canvas.width, canvas.height, max_pixels);
   const auto [data, left, top] = canvas.has_animation != 0 ? first_frame(file) : Frame{file};
   const WebPBitstreamFeatures frame = features_of(data);
   if (left + frame.width > size.width || top + frame.height > size.height) fail();

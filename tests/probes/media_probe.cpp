@@ -26,7 +26,7 @@ class Probe {
     if (call == "load") return load(request);
     std::ofstream out(request.at("out").get<std::string>(), std::ios::binary);
     if (call == "read") return read(request, out);
-    Bitmap bitmap = decode_image(read_file(request.at("file").get<std::string>()));
+    Bitmap bitmap = decode_image(read_file(request.at("file").get<std::string>()), kDefaultMaxPixels);
     if (call == "resize") {
       bitmap = resize(bitmap, {request.at("width"), request.at("height")}, request.at("filter").get<Filter>());
     }

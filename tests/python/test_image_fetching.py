@@ -226,6 +226,21 @@ def test_the_time_limit_is_for_the_whole_fetch(vision_model, site):
             assert "took more than 0.3 s" in refusal(server, f"{site.url}/{path}")
 
 
+@pytest.mark.parametrize("variable", ["OCTAVO_MAX_IMAGE_PIXELS", "VLLM_MAX_IMAGE_PIXELS"])
+def test_the_limit_on_pixels_can_be_lowered(vision_model, variable):
+    with serve_tiny(vision_model("llava"), env={variable: "2000"}) as server:
+        for kind in ("PNG", "JPEG", "WEBP"):
+            assert len(seen(server, data_url(encoded(picture(50, 40), kind)))) == 6
+            message = refusal(server, data_url(encoded(picture(29, 69), kind)))
+            assert message.endswith("it has 29 by 69 pixels, and OCTAVO_MAX_IMAGE_PIXELS allows 2000 in all")
+
+
+@pytest.mark.parametrize("value", ["-1", "1e6", "many", "9" * 20])
+def test_a_bad_limit_on_pixels_is_refused_before_the_model_is_read(tmp_path, monkeypatch, value):
+    monkeypatch.setenv("OCTAVO_MAX_IMAGE_PIXELS", value)
+    assert f"must be a count, or 0 for any, not '{value}'" in error_of(run("serve", tmp_path, "--port", 0))
+
+
 def test_slow_fetches_hold_up_no_other_request(trusting, site):
     with ThreadPoolExecutor(20) as pool:
         slow = [pool.submit(seen, trusting, f"{site.url}/held") for _ in range(20)]

@@ -1,5 +1,6 @@
 """Each family's processor gives the pixels and the token ids that transformers' gives."""
 
+import contextlib
 import json
 import random
 import re
@@ -8,6 +9,7 @@ import numpy
 import pytest
 import transformers
 from huggingface_hub import snapshot_download
+from PIL import Image
 
 from conftest import VISION_MODEL
 from pictures import data_url, encoded, picture
@@ -144,6 +146,29 @@ def test_a_sliver_is_not_padded_to_a_square(ours):
     ours.load()
     with pytest.raises(ProbeError, match="padded to a square of 65535"):
         ours.read("<image>", picture(65_535, 1))
+
+
+def test_padding_keeps_to_a_lowered_limit_on_pixels(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCTAVO_MAX_IMAGE_PIXELS", "2500")
+    with Probe("media_probe") as probe:
+        ours = Ours(probe, tmp_path)
+        ours.save("llava", kind="Llava", do_pad=True)
+        ours.load()
+        assert ours.read("<image>", picture(50, 1))["tokens"].count(IMAGE_TOKEN) == FEATURES
+        with pytest.raises(ProbeError, match="padded to a square of 51 pixels, it passes the 2500"):
+            ours.read("<image>", picture(51, 1))
+
+
+@pytest.mark.parametrize(("limit", "is_taken"), [("", False), ("0", True), (str(10**8), True)])
+def test_the_limit_on_pixels_can_be_raised(tmp_path, monkeypatch, limit, is_taken):
+    monkeypatch.setenv("OCTAVO_MAX_IMAGE_PIXELS", limit)
+    large = Image.new("1", (10**4, 10**4))
+    with Probe("media_probe") as probe:
+        ours = Ours(probe, tmp_path)
+        ours.save("llava")
+        ours.load()
+        with contextlib.nullcontext() if is_taken else pytest.raises(ProbeError, match="allows 89478485 in all"):
+            assert ours.read("<image>", large)["tokens"].count(IMAGE_TOKEN) == FEATURES
 
 
 def test_the_cache_keeps_the_latest_images_for_each_way_of_processing(ours):
