@@ -19,6 +19,12 @@ LLAMA = {
     "num_attention_heads": 2,
     "max_position_embeddings": 8192,
 }
+EXPERTS = {"model_type": "mixtral", "num_key_value_heads": 2, "num_local_experts": 32}
+RECURRENT = {
+    "model_type": "qwen3_5_text",
+    "num_key_value_heads": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+}
 # The rest of the real configs must plan.
 REFUSALS = {
     "DeepSeek-V2-Lite": "deepseek_v2",
@@ -68,6 +74,31 @@ def test_the_table_is_what_a_server_finds(llama, device):
     with serve_ids(llama, device, "--load-format", "dummy", *flags) as server:
         assert f"Loaded {table['Weights']} of" in server.log
         assert server.get("/v1/models")["data"][0]["max_model_len"] == 4096
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"intermediate_size": 196}, "of width 196: it must be a multiple of 8"),
+        ({"hidden_size": 16392, "head_dim": 64}, "a norm's width of 16392: the most is 16384"),
+        ({"vocab_size": 2**20 + 8}, "a vocabulary of 1048584: the most is 1048576"),
+        ({"head_dim": 320}, "a head size that is a multiple of 8 up to 256, not 320"),
+        (EXPERTS | {"num_local_experts": 513}, "routed experts of 513: the most is 512"),
+        (EXPERTS | {"num_experts_per_tok": 17}, "chosen experts of 17: the most is 16"),
+        (EXPERTS | {"intermediate_size": 200}, "experts of width 200: it must be a multiple of 32"),
+        (EXPERTS | {"hidden_size": 144, "head_dim": 64}, "experts of width 144: it must be a multiple of 32"),
+        (RECURRENT | {"linear_key_head_dim": 96}, "key heads of size 96: it must be 32, 64 or 128"),
+        (RECURRENT | {"linear_value_head_dim": 256}, "value heads of size 256: it must be 32, 64 or 128"),
+        (RECURRENT | {"linear_conv_kernel_dim": 5}, "a length of 5: the most is 4"),
+    ],
+)
+def test_cuda_names_a_shape_that_only_the_cpu_takes(tmp_path, changes, message):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | changes))
+    on_cpu = run("plan", tmp_path, "--device", "cpu")
+    assert on_cpu.returncode == 0, on_cpu.stderr
+    require("cuda")
+    for command in (["plan"], ["serve", "--load-format", "dummy", "--skip-tokenizer-init", "--port", 0]):
+        assert message in error_of(run(*command, tmp_path, "--device", "cuda"))
 
 
 def test_a_refusal_names_flags_that_work_and_serving_says_the_same(llama):
