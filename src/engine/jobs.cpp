@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <random>
 
+#include "base/entropy.h"
 #include "base/hash.h"
 
 namespace octavo {
@@ -39,11 +39,6 @@ SamplingRules make_rules(const Request& request, const ModelInfo& model, bool ha
   }
   if (params.min_tokens > 0 && !has_filters) rules.suppressed = ending_tokens(params, model);
   return rules;
-}
-
-uint64_t fresh_seed() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>()(entropy);
 }
 
 // Pages are known by hashes that start from a scope. So a reset only has to change the scopes: the
@@ -93,7 +88,7 @@ std::vector<Job> make_jobs(const Request& request, const ModelInfo& model, Seque
       .images = request.images,
       .adapter = request.adapter,
   };
-  const uint64_t seed = params.seed ? *params.seed : fresh_seed();
+  const uint64_t seed = params.seed ? *params.seed : random_bits();
   std::vector<Job> jobs(params.n, common);
   for (int choice = 0; choice < params.n; ++choice) {
     jobs[choice].id = first_id + choice;

@@ -7,9 +7,8 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
 
-#include <random>
-
 #include "base/descriptor.h"
+#include "base/entropy.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -108,7 +107,7 @@ void LocalRepository::set_commit(const std::string& revision, const std::string&
   if (commit_of(revision) == commit) return;
   const fs::path ref = root_ / "refs" / revision;
   fs::create_directories(ref.parent_path());
-  const OutputFile draft(root_ / format("{:08x}.ref", std::random_device()()));
+  const OutputFile draft(root_ / format("{:016x}.ref", random_bits()));
   draft.append(commit);
   draft.publish_as(ref);
 }
