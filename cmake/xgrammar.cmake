@@ -11,7 +11,3 @@ target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_
 target_compile_options(xgrammar PRIVATE -w -ffunction-sections -fdata-sections)
 target_link_options(xgrammar INTERFACE LINKER:--gc-sections)
 target_link_libraries(xgrammar PUBLIC Threads::Threads)
-
-# Octavo writes its own grammars, so these are linked against but never run.
-list(FILTER xgrammar_sources INCLUDE REGEX "/(converter_ext/[^/]*|(json_schema|lark)_converter.cc|structural_tag.cc|testing.cc)$")
-set_source_files_properties(${xgrammar_sources} PROPERTIES COMPILE_OPTIONS -O0)

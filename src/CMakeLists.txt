@@ -30,11 +30,10 @@ octavo_library(cli octavo_options octavo_batch octavo_loadgen deps::yaml)
 
 target_compile_definitions(octavo_server PUBLIC OCTAVO_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/page.cmake)
-# These run once, and optimising them would take longer than all the rest of the folder.
-set_source_files_properties(cli/command.cpp cli/config_file.cpp options/vllm_flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(media/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# One copy of it all serves the program, the Python module and C++ users.
+# One copy of it all serves the program, the Python module and C++ users. No file of it may be optimised less
+# than the rest: the linker could keep that file's copy of a template for them all.
 add_library(liboctavo SHARED $<TARGET_OBJECTS:octavo_embed> $<TARGET_OBJECTS:octavo_cli>)
 set_target_properties(liboctavo PROPERTIES OUTPUT_NAME octavo EXPORT_NAME octavo SOVERSION ${PROJECT_VERSION_MAJOR}
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

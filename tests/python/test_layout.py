@@ -1,8 +1,9 @@
-"""The layers of docs/architecture.md hold."""
+"""The layers of docs/architecture.md hold, and the library is built as a whole."""
 
 import re
+import subprocess
 
-from conftest import ROOT
+from conftest import ROOT, program
 
 # What each folder of src/ may include, directly or not, besides base.
 USES = {
@@ -61,3 +62,11 @@ def test_the_core_knows_no_device():
         assert not re.search(r"#\s*(if|elif|include).*(cuda|hwy|avx|neon|intrin)", path.read_text(), re.IGNORECASE), (
             path
         )
+
+
+def test_no_unoptimised_file_lends_the_library_its_templates():
+    """The linker keeps one copy of a template for all files. Only unoptimised code leaves these two uninlined."""
+    library = program("octavo").parents[1] / "lib/liboctavo.so"
+    symbols = subprocess.check_output(["nm", "--demangle", library], text=True)
+    assert "octavo::Tokenizer::encode" in symbols
+    assert not {"std::forward<", "std::__addressof<"} & set(re.findall(r"std::\w+<", symbols))
