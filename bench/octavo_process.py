@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# Made once, since Python 3.12 and later read the system's certificates for each, and that would be timed.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
 
 @dataclass
 class SparseKeys:
@@ -34,7 +37,7 @@ class Server:
     def lines(self, path: str, body: object = None) -> Iterator[bytes]:
         """Of the reply, as they come. With a body it is a POST."""
         request = urllib.request.Request(self.url + path, None if body is None else json.dumps(body).encode())
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        with OPENER.open(request) as reply:
             yield from reply
 
     def post(self, path: str, body: object) -> Any:
