@@ -1,5 +1,5 @@
 // glibc gives each thread an arena, and seldom returns what is freed there. A server would so grow to the sum of all
-// that each of its threads has ever held.
+// that each of its threads has ever held. docs/limits.md has what sharing one costs.
 
 #pragma once
 
@@ -10,10 +10,9 @@
 namespace octavo::server {
 
 // Before any thread starts.
-inline void share_arenas() {
+inline void share_one_arena() {
 #ifdef __GLIBC__
-  constexpr int kArenas = 4;
-  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, kArenas);
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
 #endif
 }
 

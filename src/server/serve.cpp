@@ -57,7 +57,7 @@ void drain(server::HttpServer& http, Engine& engine, Doorbell& bell, std::chrono
 void serve(EngineOptions engine_options, const ServerOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();
-  server::share_arenas();
+  server::share_one_arena();
   // What can fail quickly comes before the model.
   const server::ModelSettings settings(engine_options, options);
   const server::ApiKeys keys(options.api_key);

@@ -19,10 +19,12 @@ namespace octavo::grammar {
 namespace {
 
 constexpr size_t kMaxCachedGrammars = 256;
-constexpr size_t kMaxCachedBytes = size_t{256} << 20;
 // The rest wait their turn, so that compiling leaves cores to the engine.
 constexpr int kMostCompiling = 4;
 constexpr int kMostUnfinished = 128;
+
+// For rules, and for masks, which grow with the vocabulary.
+size_t max_cached_bytes(size_t vocab_size) { return (size_t{16} << 20) + 2048 * vocab_size; }
 
 // XGrammar is given the text of every token, special or not, and no token that ends an output.
 // What depends on the request is applied to its masks afterwards.
@@ -213,7 +215,8 @@ struct Compiler::State {
     if (!bytes) cache.remove_if([&](const Entry& entry) { return entry.digest == digest; });
     size_t total = 0;
     for (Entry& entry : cache) total += entry.bytes = entry.digest == digest ? bytes.value_or(0) : entry.bytes;
-    for (; cache.size() > 1 && (cache.size() > kMaxCachedGrammars || total > kMaxCachedBytes); cache.pop_back()) {
+    const size_t budget = max_cached_bytes(vocab_size);
+    for (; cache.size() > 1 && (cache.size() > kMaxCachedGrammars || total > budget); cache.pop_back()) {
       total -= cache.back().bytes;
     }
   }
