@@ -6,11 +6,14 @@
 #include <ranges>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace octavo {
 namespace {
 
 constexpr std::array kGroups = {128, 64, 32};
+// Above any model's width. A plan lists every column and its padding, and a config alone can ask for one.
+constexpr int kMostSorted = 1 << 18;
 
 // The kept columns of each stored group.
 using Buckets = std::vector<std::vector<int>>;
@@ -35,6 +38,9 @@ int64_t cost_of(const ColumnPlan& plan) { return plan.columns() + 4 * std::ssize
 
 template <typename GroupOf>
 ColumnPlan sort_columns(Interval kept, const GroupOf& group_of) {
+  if (kept.size > kMostSorted) {
+    throw LoadError("a quantized matrix has {} columns to reorder or pad, and the limit is {}", kept.size, kMostSorted);
+  }
   Buckets buckets;
   for (int column = 0; column < kept.size; ++column) {
     const size_t group = group_of(kept.first + column);

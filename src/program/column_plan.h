@@ -23,6 +23,7 @@ struct ColumnPlan {
   int columns() const { return order.empty() ? kept.size : static_cast<int>(order.size()); }
 };
 
+// These throw LoadError if there are too many columns to sort.
 // For stored groups of `group` neighbouring columns, 0 meaning all.
 ColumnPlan plan_columns(Interval kept, int group);
 // `groups` has the stored group of each stored column.

@@ -118,6 +118,13 @@ def test_weights_that_cannot_fit_are_refused_with_their_size(llama):
     assert re.match(r"the weights take 2\.\d+ TiB .* use more memory, with --device or ", error_of(result))
 
 
+@pytest.mark.parametrize("scheme", [{"group_size": 16}, {"group_size": 128, "desc_act": True}])
+def test_a_config_cannot_ask_for_millions_of_reordered_columns(llama, scheme):
+    changes = {"intermediate_size": 2**22, "quantization_config": {"quant_method": "gptq", "bits": 4, **scheme}}
+    result = run("plan", llama, "--device", "cpu", "--hf-overrides", json.dumps(changes))
+    assert "4194304 columns to reorder or pad, and the limit is 262144" in error_of(result)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_real_config_plans_or_is_refused_by_name(test_data, device):
     require(device)
