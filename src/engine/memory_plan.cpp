@@ -1,7 +1,6 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/environment.h"
 #include "base/join.h"
+#include "base/parse_number.h"
 
 namespace octavo {
 namespace {
@@ -163,9 +163,8 @@ const char* find_space_variable() {
 // 0 leaves it open.
 std::optional<uint64_t> read_space(const char* name) {
   const std::string text = environment_variable({name});
-  const char* end = text.data() + text.size();
-  double size = -1;
-  if (std::from_chars(text.data(), end, size).ptr != end || !(size >= 0 && size <= 1 << 20)) {
+  const double size = parse_number<double>(text).value_or(-1);
+  if (!(size >= 0 && size <= 1 << 20)) {
     throw InvalidArgument(name, "{} must be a number of GiB, not '{}'", name, text);
   }
   return size == 0 ? std::nullopt : std::optional(static_cast<uint64_t>(size * kGiB));

@@ -1,12 +1,12 @@
 #include "media/processor.h"
 
-#include <charconv>
 #include <future>
 
 #include "base/arithmetic.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/parse_number.h"
 #include "media/decode.h"
 
 namespace octavo::media {
@@ -35,9 +35,8 @@ uint64_t read_cache_bytes(double gibibytes) {
 int64_t read_max_pixels() {
   const std::string text = environment_variable({"OCTAVO_MAX_IMAGE_PIXELS", "VLLM_MAX_IMAGE_PIXELS"});
   if (text.empty()) return kDefaultMaxPixels;
-  int64_t pixels = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, pixels).ptr != end || pixels < 0) {
+  const int64_t pixels = parse_number<int64_t>(text).value_or(-1);
+  if (pixels < 0) {
     throw InvalidArgument(
         "", "OCTAVO_MAX_IMAGE_PIXELS or VLLM_MAX_IMAGE_PIXELS must be a count, or 0 for any, not '{}'", text);
   }

@@ -3,23 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/join.h"
 #include "base/log.h"
+#include "base/parse_number.h"
 
 namespace octavo {
 namespace {
-
-template <typename Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number number{};
-  const char* end = std::to_address(text.end());
-  const auto result = std::from_chars(std::to_address(text.begin()), end, number);
-  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
-}
 
 // As in vLLM, only a decimal suffix may follow a fraction: 25.6k, but not 25.6K.
 std::optional<uint64_t> parse_count(std::string_view text) {

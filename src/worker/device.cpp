@@ -1,11 +1,11 @@
 #include "worker/device.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/parse_number.h"
 
 namespace octavo {
 namespace {
@@ -14,9 +14,8 @@ int thread_override() {
   constexpr int kMaxThreads = 4096;
   const std::string text = environment_variable({"OCTAVO_NUM_THREADS"});
   if (text.empty()) return 0;
-  const char* end = text.data() + text.size();
-  int threads = 0;
-  if (std::from_chars(text.data(), end, threads).ptr != end || threads < 1 || threads > kMaxThreads) {
+  const int threads = parse_number<int>(text).value_or(0);
+  if (threads < 1 || threads > kMaxThreads) {
     throw InvalidArgument("OCTAVO_NUM_THREADS", "OCTAVO_NUM_THREADS must be from 1 to {}, not '{}'", kMaxThreads, text);
   }
   return threads;
