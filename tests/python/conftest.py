@@ -16,10 +16,13 @@ GPT2 = "openai-community/gpt2"
 # A shell starts its background jobs deaf to Ctrl-C, which the tests and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Made absolute now, since some tests change the working directory.
+os.environ["OCTAVO_BUILD"] = str(Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve())
+
 
 def program(name):
     """A program of the build under test, which OCTAVO_BUILD may name."""
-    return Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve() / "bin" / name
+    return Path(os.environ["OCTAVO_BUILD"]).resolve() / "bin" / name
 
 
 # The Python module of that build.
